@@ -1,0 +1,32 @@
+"""Classic classifiers in PyTorch, with every fold and grid point trained in one sweep."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Exports load on first use, so that the scripts never pay for scikit-learn or pandas.
+_HOMES = {
+    "LinearSVM": "estimators.classifiers",
+    "KernelPerceptron": "estimators.classifiers",
+    "NaiveBayes": "estimators.classifiers",
+    "TreeEnsembleSVM": "estimators.classifiers",
+    "load_model": "estimators.classifiers",
+    "GridSearch": "estimators.grid_search",
+    "load_libsvm": "data.libsvm",
+    "save_libsvm": "data.libsvm",
+    "load_badges": "data.badges",
+    "analyse_threshold": "report.threshold",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_HOMES})

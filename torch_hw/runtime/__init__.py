@@ -1,0 +1,1 @@
+"""Where and how work runs: compilation, threads, devices, memory and ranks."""
