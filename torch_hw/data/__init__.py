@@ -1,0 +1,1 @@
+"""Matrices, labels, and the readers and writers of data files."""

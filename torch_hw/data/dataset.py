@@ -1,0 +1,98 @@
+"""Training rows with their labels, and the folds that hold some of them out."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from torch_hw.data.labels import check_classes, output_count
+from torch_hw.data.matrix import Matrix
+
+MOST_ROWS = 2**31 - 1
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    X: Matrix
+    labels: np.ndarray  # int32 indices into `classes`
+    classes: np.ndarray
+    weights: np.ndarray | None = None  # float64, one a row
+    has_missing: bool = False  # whether X holds NaN, to be filled from each fold's training rows
+    memo: dict[Any, Any] = field(default_factory=dict, init=False)  # what learners have measured of X
+
+    def __post_init__(self) -> None:
+        if len(self.labels) != len(self.X):
+            raise ValueError(
+                f"inconsistent numbers of samples: X has {len(self.X)} rows and y {len(self.labels)}"
+            )
+        if len(self.X) > MOST_ROWS:
+            raise ValueError(f"{len(self.X):,} rows are past the limit of {MOST_ROWS:,}; use a sample")
+        check_classes(self.classes, len(self.labels))
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @property
+    def outputs(self) -> int:
+        return output_count(len(self.classes))
+
+
+@dataclass(frozen=True, eq=False)
+class Folds:
+    """Folds that hold out disjoint sets of rows, so that one number a row describes them all.
+
+    Fold k trains on the rows whose owner is not k, and is scored on rows[starts[k]:starts[k + 1]].
+    A position in `rows` is a slot: held-out scores are listed by slot.
+    """
+
+    owners: np.ndarray  # int32; -1 for a row that every fold trains on
+    rows: np.ndarray
+    starts: np.ndarray
+
+    @classmethod
+    def from_owners(cls, owners: np.ndarray, count: int) -> "Folds":
+        # The narrowest type lets NumPy use its radix sort.
+        order = np.argsort((owners + 1).astype(np.min_scalar_type(count)), kind="stable")
+        ends = np.cumsum(np.bincount(owners + 1, minlength=count + 1))
+        return cls(owners.astype(np.int32), order[ends[0] :], ends - ends[0])
+
+    @classmethod
+    def whole(cls, rows: int) -> "Folds":
+        """One fold that holds nothing out: a single fit."""
+        return cls(np.full(rows, -1, np.int32), np.zeros(0, np.int64), np.zeros(2, np.int64))
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    @cached_property
+    def fold_of_slot(self) -> np.ndarray:
+        return np.repeat(np.arange(len(self), dtype=np.int32), np.diff(self.starts))
+
+    def training_rows(self, fold: int = 0) -> np.ndarray:
+        return np.flatnonzero(self.owners != fold)
+
+    def slots(self, span: slice) -> slice:
+        return slice(int(self.starts[span.start]), int(self.starts[span.stop]))
+
+    def subset(self, span: slice) -> "Folds":
+        """The folds of `span`, numbered from 0."""
+        if span.stop - span.start == len(self):
+            return self
+        inside = (self.owners >= span.start) & (self.owners < span.stop)
+        starts = self.starts[span.start : span.stop + 1]
+        owners = np.where(inside, self.owners - span.start, -1).astype(np.int32)
+        return Folds(owners, self.rows[self.slots(span)], starts - starts[0])
+
+    def one_by_one(self) -> Iterator[tuple["Folds", slice]]:
+        """Each fold alone, with its slots."""
+        for fold in range(len(self)):
+            yield self.subset(slice(fold, fold + 1)), self.slots(slice(fold, fold + 1))
+
+    def training_totals(self, data: Dataset) -> np.ndarray:
+        """The weight of each fold's training rows in each class: [folds, classes]."""
+        classes = len(data.classes)
+        cells = (self.owners.astype(np.int64) + 1) * classes + data.labels
+        held = np.bincount(cells, data.weights, (len(self) + 1) * classes).reshape(-1, classes)
+        return (held.sum(0) - held[1:]).astype(np.float64)

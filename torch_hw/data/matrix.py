@@ -1,0 +1,266 @@
+"""Rows of features, dense or sparse. Only checked arrays get in, so compiled loops may trust them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from numpy.typing import DTypeLike
+
+from torch_hw.runtime import memory, threads
+from torch_hw.runtime.jit import jit
+
+_DENSEST_SPARSE = 0.4  # share of non-zeros above which dense rows are the faster and hardly the larger
+_WIDEST_LOOKUP = 1 << 24  # columns for which a table indexed by column beats sorting
+_NARROWEST_SPARSE = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Matrix:
+    """Dense: `values` is [rows, columns]. Sparse: CSR, with sorted indices and no repeats."""
+
+    shape: tuple[int, int]
+    values: np.ndarray
+    indices: Any = None  # int32, or int64 until `select_columns` narrows a matrix of 2**31 columns or more
+    indptr: Any = None  # int64
+
+    @classmethod
+    def dense(cls, values: np.ndarray) -> "Matrix":
+        return cls((values.shape[0], values.shape[1]), np.ascontiguousarray(values))
+
+    @classmethod
+    def csr(
+        cls, shape: tuple[int, int], values: np.ndarray, indices: np.ndarray, indptr: np.ndarray
+    ) -> "Matrix":
+        index_type = np.int32 if shape[1] < 2**31 else np.int64
+        return cls(shape, _plain(values, values.dtype), _plain(indices, index_type), _plain(indptr, np.int64))
+
+    @classmethod
+    def from_scipy(cls, matrix: Any) -> "Matrix":
+        return cls.csr(matrix.shape, matrix.data, matrix.indices, matrix.indptr)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    @property
+    def width(self) -> int:
+        return self.shape[1]
+
+    @property
+    def sparse(self) -> bool:
+        return self.indptr is not None
+
+    @property
+    def row_size(self) -> float:
+        """Stored values in an average row."""
+        return self.values.size / max(1, len(self))
+
+    @property
+    def nbytes(self) -> int:
+        return self.values.nbytes + (self.indices.nbytes + self.indptr.nbytes if self.sparse else 0)
+
+    @cached_property
+    def all_ones(self) -> bool:
+        """Whether this is sparse indicator data, whose values a loop need not read."""
+        return self.sparse and bool((self.values[:64] == 1).all() and (self.values == 1).all())
+
+    @property
+    def arrays(self) -> tuple[Any, Any, Any, int]:
+        """(indptr, indices, values, width) for a compiled loop: see `loops.rows`."""
+        if not self.sparse:
+            return None, None, self.values.reshape(-1), self.width
+        return self.indptr, self.indices.view(np.uint32), None if self.all_ones else self.values, self.width
+
+    def with_values(self, values: np.ndarray) -> "Matrix":
+        return Matrix(self.shape, values, self.indices, self.indptr)
+
+    def astype(self, dtype: DTypeLike) -> "Matrix":
+        return self if self.values.dtype == dtype else self.with_values(self.values.astype(dtype))
+
+    def to_scipy(self) -> Any:
+        if not self.sparse:
+            return self.to_sparse().to_scipy()
+        indptr = self.indptr.astype(self.indices.dtype) if self.values.size < 2**31 else self.indptr
+        return sp.csr_matrix((self.values, self.indices, indptr), self.shape)
+
+    def to_dense(self) -> "Matrix":
+        if not self.sparse:
+            return self
+        size = len(self) * self.width * self.values.itemsize
+        memory.require(size, "a dense copy of the sparse rows", "choose settings that keep them sparse")
+        return Matrix.dense(self.to_scipy().toarray())
+
+    def to_sparse(self) -> "Matrix":
+        if self.sparse:
+            return self
+        indptr = np.zeros(len(self) + 1, np.int64)
+        np.cumsum(np.count_nonzero(self.values, axis=1), out=indptr[1:])
+        values, indices = np.empty(indptr[-1], self.values.dtype), np.empty(indptr[-1], np.int32)
+        threads.over_range(
+            lambda start, stop: _gather_nonzeros(self.values, indptr, start, stop, values, indices),
+            len(self),
+            self.values.size,
+        )
+        return Matrix(self.shape, values, indices, indptr)
+
+    def in_best_layout(self) -> "Matrix":
+        """Dense or sparse as the values suggest, so that the container never changes a result."""
+        stored = self.values.size if self.sparse else _count_nonzeros(self.values)
+        sparse = stored <= _DENSEST_SPARSE * len(self) * self.width and self.width >= _NARROWEST_SPARSE
+        return self.to_sparse() if sparse else self.to_dense()
+
+    def take(self, rows: np.ndarray | slice) -> "Matrix":
+        if not self.sparse:
+            return Matrix.dense(self.values[rows] if isinstance(rows, slice) else self.values.take(rows, 0))
+        if not isinstance(rows, slice):
+            return Matrix.from_scipy(self.to_scipy()[rows])
+        if rows.stop - rows.start == len(self):
+            return self
+        indptr = self.indptr[rows.start : rows.stop + 1]
+        entries = slice(indptr[0], indptr[-1])
+        return Matrix(
+            (len(indptr) - 1, self.width), self.values[entries], self.indices[entries], indptr - indptr[0]
+        )
+
+    def used_columns(self) -> np.ndarray:
+        """The columns in which a sparse matrix stores anything."""
+        if self.width > _WIDEST_LOOKUP:
+            return np.unique(self.indices).astype(np.int64)
+        used = np.zeros(self.width, bool)
+        used[self.indices] = True
+        return np.flatnonzero(used)
+
+    def select_columns(self, columns: np.ndarray) -> "Matrix":
+        """Only `columns`, which are sorted and distinct."""
+        if len(columns) == self.width:
+            return self
+        if not self.sparse:
+            return Matrix.dense(self.values.take(columns, 1))
+        if self.width <= min(_WIDEST_LOOKUP, 64 * self.values.size):
+            lookup = np.full(self.width, -1, np.int32)
+            lookup[columns] = np.arange(len(columns))
+            indices = lookup[self.indices]
+        else:
+            indices = np.searchsorted(columns, self.indices)
+            indices[np.append(columns, -1)[indices] != self.indices] = -1
+        return self.keep_entries(indices >= 0, indices, len(columns))
+
+    def keep_entries(self, kept: np.ndarray, indices: np.ndarray, width: int) -> "Matrix":
+        """The sparse entries marked in `kept`, renumbered to `indices` in a matrix `width` wide."""
+        if kept.all():
+            return Matrix.csr((len(self), width), self.values, indices, self.indptr)
+        indptr = self.indptr - np.searchsorted(np.flatnonzero(~kept), self.indptr)
+        return Matrix.csr((len(self), width), self.values[kept], indices[kept], indptr)
+
+
+def _plain(array: Any, dtype: DTypeLike) -> np.ndarray:
+    """Contiguous, aligned and writable: one array type for Numba, and no warning from torch."""
+    array = np.asarray(array, dtype, order="C")
+    return array if array.flags.writeable and array.flags.aligned else array.copy()
+
+
+def _count_nonzeros(values: np.ndarray) -> int:
+    flat = values.reshape(-1)
+    return sum(int(np.count_nonzero(flat[span] != 0)) for span in threads.spans(flat.size, 1 << 18))
+
+
+@jit
+def _gather_nonzeros(dense: Any, indptr: Any, start: int, stop: int, values: Any, indices: Any) -> None:
+    for row in range(start, stop):
+        at, column = indptr[row], 0
+        while at < indptr[row + 1] and column < dense.shape[1]:
+            values[at], indices[at] = dense[row, column], column
+            at += dense[row, column] != 0
+            column += 1
+
+
+def as_matrix(X: Any, dtype: str, allow_missing: bool = False) -> Matrix:
+    """Check a tensor, an array or a SciPy sparse matrix. The caller's arrays are never written to."""
+    if isinstance(X, torch.Tensor):
+        X = _from_tensor(X.detach().cpu())
+    if not sp.issparse(X):
+        X = np.asarray(X)
+    if X.dtype.kind == "c":
+        raise ValueError("Complex data not supported")
+    if X.ndim != 2:
+        raise ValueError(
+            f"X must be 2-D, [rows, features], but has shape {X.shape}. "
+            "Reshape your data with X.reshape(1, -1) for one row or X.reshape(-1, 1) for one feature."
+        )
+    if 0 in X.shape:
+        what = "feature(s)" if X.shape[0] else "sample(s)"
+        raise ValueError(f"X has 0 {what} (shape={X.shape}) while a minimum of 1 is required.")
+    with np.errstate(over="ignore", invalid="ignore"):
+        matrix = _from_sparse(X, dtype) if sp.issparse(X) else Matrix.dense(_plain(X, dtype))
+        flat = matrix.values.reshape(-1)
+        # One fast pass clears nearly all input; only a sum that is not finite calls for a closer look.
+        if not np.isfinite(np.einsum("i->", flat)):
+            if np.isinf(flat).any():
+                raise ValueError(f"X holds infinity, or a value too large for {dtype}")
+            if not allow_missing and np.isnan(flat).any():
+                raise ValueError(
+                    "X holds NaN; fill it in, or pass a data frame, whose missing cells are filled"
+                )
+    return matrix
+
+
+def _from_tensor(tensor: torch.Tensor) -> Any:
+    if tensor.is_floating_point() and tensor.element_size() < 4:
+        tensor = tensor.float()
+    if tensor.layout == torch.strided:
+        return tensor.numpy()
+    if tensor.layout == torch.sparse_coo:
+        return sp.coo_array((tensor._values().numpy(), tuple(tensor._indices().numpy())), tuple(tensor.shape))
+    if tensor.layout == torch.sparse_csr:
+        parts, build = (tensor.values(), tensor.col_indices(), tensor.crow_indices()), sp.csr_array
+    elif tensor.layout == torch.sparse_csc:
+        parts, build = (tensor.values(), tensor.row_indices(), tensor.ccol_indices()), sp.csc_array
+    else:
+        raise ValueError(f"a sparse tensor must be COO, CSR or CSC, not {tensor.layout}")
+    return build(tuple(part.numpy() for part in parts), tuple(tensor.shape))
+
+
+def check_compressed(values: Any, indices: Any, indptr: Any, major: int, minor: int) -> None:
+    """Raise unless the arrays describe `major` runs of indices below `minor`."""
+    if not (
+        indices.ndim == 1
+        and indptr.shape == (major + 1,)
+        and indices.dtype.kind == indptr.dtype.kind == "i"
+        and indptr[0] == 0
+        and indptr[-1] == len(indices) == len(values)
+        and (indptr[1:] >= indptr[:-1]).all()
+        and (not len(indices) or (indices.min() >= 0 and indices.max() < minor))
+    ):
+        raise ValueError("the sparse matrix is malformed: its index arrays do not fit its shape and values")
+
+
+def _from_sparse(X: Any, dtype: str) -> Matrix:
+    # SciPy's conversions do not check bounds either, so each format is checked before it is converted.
+    if X.format == "csc":
+        check_compressed(X.data, X.indices, X.indptr, X.shape[1], X.shape[0])
+    elif X.format == "bsr":
+        rows, columns = X.blocksize
+        check_compressed(X.data, X.indices, X.indptr, X.shape[0] // rows, X.shape[1] // columns)
+    elif X.format == "coo":
+        X = sp.coo_array((X.data, X.coords), X.shape)
+    X = X.tocsr()
+    check_compressed(X.data.reshape(len(X.data)), X.indices, X.indptr, *X.shape)
+    matrix = Matrix.csr(X.shape, _plain(X.data, dtype), X.indices, X.indptr)
+    if not _is_canonical(matrix.indptr, matrix.indices) or not (
+        matrix.all_ones or (matrix.values != 0).all()
+    ):
+        tidy = matrix.to_scipy().copy()
+        tidy.sum_duplicates()
+        tidy.eliminate_zeros()
+        matrix = Matrix.from_scipy(tidy)
+    return matrix
+
+
+def _is_canonical(indptr: np.ndarray, indices: np.ndarray) -> bool:
+    """Whether indices rise within every row."""
+    rises = np.ones(len(indices) + 1, bool)
+    np.greater(indices[1:], indices[:-1], out=rises[1:-1])
+    rises[indptr] = True
+    return bool(rises.all())
