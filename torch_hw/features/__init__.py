@@ -1,0 +1,1 @@
+"""Transforms learned from training rows: filling, scaling, kernels and trees."""
