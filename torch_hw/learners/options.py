@@ -1,0 +1,187 @@
+"""Settings as dataclass fields that carry their default, their check and their help.
+
+The estimators inherit these fields and the scripts make their flags from them, so each is written once.
+"""
+
+import math
+import re
+import secrets
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from functools import cache
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from torch_hw.features.scaling import MODES
+
+# A check returns the value in its plain form, or raises ValueError with what the value must be.
+Check = Callable[[Any], Any]
+_SIZE = re.compile(r"(\d+\.?\d*)\s*(?:([kmgt])(i?))?b?", re.IGNORECASE)
+
+
+def option(default: Any, check: Check, help: str, tunable: bool = True, kw_only: bool = False) -> Any:
+    """`tunable` says whether it may be an axis of a grid."""
+    return field(
+        default=default, kw_only=kw_only, metadata={"check": check, "help": help, "tunable": tunable}
+    )
+
+
+def number(wanted: str, accepts: Callable[[float], bool], auto: bool = False) -> Check:
+    def check(value: Any) -> Any:
+        if auto and isinstance(value, str) and value == "auto":
+            return value
+        if (
+            isinstance(value, bool)
+            or not isinstance(value, Real)
+            or not abs(value) < 1e300
+            or not accepts(float(value))
+        ):
+            raise ValueError(wanted + (" or auto" if auto else ""))
+        return float(value)
+
+    return check
+
+
+POSITIVE_OR_AUTO = number("a number above 0", lambda value: value > 0, auto=True)
+NOT_NEGATIVE = number("a number of 0 or more", lambda value: value >= 0)
+FINITE = number("a finite number", math.isfinite)
+
+
+def whole(least: int, most: int) -> Check:
+    def check(value: Any) -> int:
+        if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
+            raise ValueError(f"a whole number from {least} to {most:,}")
+        return int(value)
+
+    return check
+
+
+def one_of(*names: str) -> Check:
+    def check(value: Any) -> str:
+        if not isinstance(value, str) or value not in names:
+            raise ValueError(f"one of {', '.join(names)}")
+        return str(value)
+
+    return check
+
+
+def boolean(value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError("True or False")
+    return bool(value)
+
+
+def _seed(value: Any) -> int:
+    if value is None:
+        return secrets.randbits(31)
+    return (
+        int(value.randint(2**31)) if isinstance(value, np.random.RandomState) else whole(0, 2**63 - 1)(value)
+    )
+
+
+def _device(value: Any) -> str:
+    if not isinstance(value, str | torch.device):
+        raise ValueError("auto, cpu, cuda, cuda:N or mps")
+    return str(value)
+
+
+def _dtype(value: Any) -> str:
+    name = value.__name__ if isinstance(value, type) else str(value).removeprefix("torch.")
+    return one_of("float32", "float64")(name)
+
+
+def _size(value: Any) -> int | str:
+    if isinstance(value, str) and (match := _SIZE.fullmatch(value.strip())):
+        value = float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index((match[2] or " ").lower())
+    size = number("a size such as 2GB, a number of bytes", lambda size: size >= 1, auto=True)(value)
+    return size if size == "auto" else int(size)
+
+
+def _class_weight(value: Any) -> Any:
+    if value is None or (isinstance(value, str) and value == "balanced"):
+        return value
+    if isinstance(value, Mapping) and all(
+        isinstance(w, Real) and 0 <= float(w) < math.inf for w in value.values()
+    ):
+        return {
+            label.item() if isinstance(label, np.generic) else label: float(w) for label, w in value.items()
+        }
+    raise ValueError("balanced, or a weight of 0 or more for each label")
+
+
+def epochs() -> Any:
+    return option(10, whole(1, 1_000_000), "passes over the training rows")
+
+
+def scale() -> Any:
+    return option("auto", one_of(*MODES), "auto (only the columns that need it), none, standard or maxabs")
+
+
+def shuffle() -> Any:
+    return option(True, boolean, "visit the rows in the file's order, not in a fresh random one each epoch")
+
+
+def random_state(kw_only: bool = False) -> Any:
+    return option(0, _seed, "seed of the folds, the orders and the trees' samples", kw_only=kw_only)
+
+
+def device() -> Any:
+    return option(
+        "auto", _device, "auto (a GPU only for large jobs), cpu, cuda, cuda:N or mps", tunable=False
+    )
+
+
+def dtype() -> Any:
+    return option("float32", _dtype, "float32 or float64", tunable=False)
+
+
+def class_weight() -> Any:
+    return option(None, _class_weight, "balanced, or LABEL=WEIGHT for any of the labels", kw_only=True)
+
+
+@cache
+def options_of(settings: type) -> dict[str, Any]:
+    """A settings class's fields by name, in the order of its constructor."""
+    return {item.name: item for item in sorted(fields(settings), key=lambda item: bool(item.kw_only))}
+
+
+def check_value(settings: type, name: str, value: Any) -> Any:
+    try:
+        return options_of(settings)[name].metadata["check"](value)
+    except ValueError as wanted:
+        raise ValueError(f"{name} must be {wanted}, not {value!r}") from None
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Settings:
+    """What every learner has. Nothing is checked on construction, as scikit-learn requires."""
+
+    random_state: Any = random_state(kw_only=True)
+    device: Any = device()
+    dtype: Any = dtype()
+    memory_budget: Any = option(
+        "auto",
+        _size,
+        "memory for working tensors, such as 2GB; larger jobs run in chunks",
+        tunable=False,
+        kw_only=True,
+    )
+    backend: str = option(
+        "auto",
+        one_of("auto", "torch", "triton"),
+        "auto (Numba on the CPU, Triton on CUDA), torch or triton",
+        tunable=False,
+        kw_only=True,
+    )
+
+    @classmethod
+    def checked(cls, values: Mapping[str, Any]) -> Self:
+        """Settings from any of `values` that belong to this class, and the defaults."""
+        items = options_of(cls).items()
+        return cls(**{name: check_value(cls, name, values.get(name, item.default)) for name, item in items})
+
+    def as_dict(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in options_of(type(self))}

@@ -1,0 +1,1 @@
+"""Folds, grids, metrics and the search over them."""
