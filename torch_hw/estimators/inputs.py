@@ -1,0 +1,88 @@
+"""Between the containers that users pass and the package's own."""
+
+import sys
+import warnings
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.exceptions import DataConversionWarning
+
+from torch_hw.data.dataset import Dataset
+from torch_hw.data.labels import encode
+from torch_hw.data.matrix import Matrix, as_matrix
+from torch_hw.data.schema import Schema
+from torch_hw.learners.model import Model
+
+
+def as_array(values: Any) -> np.ndarray:
+    return values.detach().cpu().numpy() if isinstance(values, torch.Tensor) else np.asarray(values)
+
+
+def like_input(values: np.ndarray | torch.Tensor, X: Any) -> Any:
+    """A tensor beside X if X is one, else NumPy. Text labels cannot be a tensor."""
+    if isinstance(X, torch.Tensor) and (isinstance(values, torch.Tensor) or values.dtype.kind in "biuf"):
+        return torch.as_tensor(values).to(
+            X.device, torch.float32 if X.is_mps and values.dtype == np.float64 else None
+        )
+    return as_array(values)
+
+
+def _is_frame(X: Any) -> bool:
+    return "pandas" in sys.modules and isinstance(X, sys.modules["pandas"].DataFrame) and 0 not in X.shape
+
+
+def _frame_encoder(X: Any) -> Any:
+    from torch_hw.data.frames import FrameEncoder
+
+    if not X.columns.is_unique:
+        raise ValueError("X has two columns with the same name")
+    return FrameEncoder(X, lambda row: "X" if row is None else f"X, row {X.index[row]}")
+
+
+def training_data(X: Any, y: Any, sample_weight: Any, dtype: str) -> tuple[Dataset, Schema]:
+    if y is None:
+        raise ValueError("a classifier requires y to be passed, but the target y is None")
+    if _is_frame(X):
+        encoder = _frame_encoder(X)
+        columns = [encoder.learn_column(name) for name in X.columns]
+        matrix, schema = encoder.encode(columns, dtype), Schema("table", columns=columns)
+    else:
+        matrix, schema = as_matrix(X, dtype), Schema()
+    y = as_array(y)
+    if y.ndim == 2 and y.shape[1] == 1:
+        warnings.warn(
+            "A column-vector y was passed when a 1d array was expected.", DataConversionWarning, stacklevel=3
+        )
+        y = y[:, 0]
+    if y.ndim != 1 or not len(y):
+        raise ValueError(f"y should be a 1d array with one label a row, not of shape {y.shape}")
+    has_missing = schema.columns is not None and bool(np.isnan(matrix.values).any())
+    return Dataset(matrix, *encode(y), checked_weights(sample_weight, len(matrix)), has_missing), schema
+
+
+def checked_weights(sample_weight: Any, rows: int) -> np.ndarray | None:
+    if sample_weight is None:
+        return None
+    weights = as_array(sample_weight).astype(np.float64)
+    if weights.ndim == 0:
+        weights = np.full(rows, weights)
+    if weights.shape != (rows,) or not (np.isfinite(weights) & (weights >= 0)).all():
+        raise ValueError(f"sample_weight must be {rows} finite numbers of 0 or more, one a row")
+    if not weights.any():
+        raise ValueError("sample_weight must have at least one weight that is not zero")
+    return weights
+
+
+def rows_for(model: Model, X: Any, owner: str) -> Matrix:
+    columns, dtype = model.schema.columns, model.settings.dtype
+    if columns and _is_frame(X):
+        return _frame_encoder(X).encode(columns, dtype)
+    if columns and any(column.categories is not None for column in columns):
+        raise ValueError(f"{owner} was fitted on a table with text columns, so X must be a data frame")
+    matrix = as_matrix(X, dtype, allow_missing=model.fill is not None)
+    if matrix.width != model.width:
+        raise ValueError(
+            f"X has {matrix.width} features, but {owner} is expecting {model.width} features as input"
+        )
+    return matrix

@@ -1,0 +1,105 @@
+"""Run folders. A folder is claimed before training starts, and one that holds anything is never written to."""
+
+import errno
+import json
+import os
+import tempfile
+import time
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+from typing import Any, Self
+
+from filelock import FileLock, Timeout
+
+from torch_hw.runtime import files
+from torch_hw.runtime.files import PathLike
+
+MODEL, METRICS, SETTINGS, SCORES = "model.safetensors", "metrics.json", "settings.json", "scores.csv"
+_LOCK = ".lock"
+_open_folders: set["RunFolder"] = set()
+
+
+class RunFolder:
+    """As a context manager: whatever it wrote is removed again unless the block ends normally."""
+
+    def __init__(self, out: PathLike | None, name: str) -> None:
+        self.path = (
+            Path(out) if out is not None else Path("runs") / f"{time.strftime('%Y%m%d-%H%M%S')}-{name}"
+        )
+        self.written: list[Path] = []
+        try:
+            self.created = self._make(numbered=out is None)
+            self._refuse_if_used()
+            tempfile.TemporaryFile(dir=self.path).close()
+            # The system frees this lock if the process dies, so a killed run does not block its folder.
+            self.lock = FileLock(self.path / _LOCK, timeout=0)
+            self.lock.acquire()
+        except Timeout:
+            raise ValueError(f"{self.path}: another run is writing here; choose another --out") from None
+        except OSError as error:
+            raise ValueError(
+                f"{self.path}: cannot write here ({error.strerror}); choose a folder with --out"
+            ) from None
+
+    def _make(self, numbered: bool) -> bool:
+        """Whether the folder is new."""
+        stem = self.path.name
+        for number in count(2):
+            try:
+                self.path.mkdir(parents=True)
+                return True
+            except FileExistsError:
+                if not self.path.is_dir():
+                    raise NotADirectoryError(errno.ENOTDIR, os.strerror(errno.ENOTDIR)) from None
+                if not numbered:
+                    break
+                self.path = self.path.with_name(f"{stem}-{number}")
+        return False
+
+    def _refuse_if_used(self) -> None:
+        if any(entry.name != _LOCK for entry in self.path.iterdir()):
+            raise ValueError(
+                f"{self.path}: this folder already holds files, and a run never overwrites; choose another --out"
+            )
+
+    def __enter__(self) -> Self:
+        self._refuse_if_used()  # again, now that no other run can be finishing here
+        _open_folders.add(self)
+        return self
+
+    def __exit__(self, failure: Any, *_: Any) -> None:
+        self.close(keep=failure is None)
+
+    def file(self, name: str) -> Path:
+        self.written.append(self.path / name)
+        return self.path / name
+
+    def write_json(self, name: str, content: Any) -> None:
+        files.write(self.file(name), to_json(content, indent=1) + "\n")
+
+    def close(self, keep: bool) -> None:
+        _open_folders.discard(self)
+        with suppress(OSError):
+            for path in [] if keep else [*self.written, *self.path.glob(".*.partial")]:
+                path.unlink(missing_ok=True)
+        self.lock.release()
+        with suppress(OSError):
+            (self.path / _LOCK).unlink(missing_ok=True)
+            if self.created and not keep:
+                self.path.rmdir()
+
+
+def abandon_open_folders() -> None:
+    for folder in list(_open_folders):
+        folder.close(keep=False)
+
+
+def to_json(content: Any, indent: int | None = None) -> str:
+    """Strict JSON, in which a number that is not finite is null."""
+    return json.dumps(json.loads(json.dumps(content), parse_constant=lambda _: None), indent=indent)
+
+
+def model_path(run: PathLike) -> Path:
+    """The model file of a run folder, or `run` itself if it is a file."""
+    return Path(run) / MODEL if Path(run).is_dir() else Path(run)
