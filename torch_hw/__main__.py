@@ -1,0 +1,3 @@
+from torch_hw.cli.main import run
+
+run()

@@ -1,0 +1,91 @@
+"""The process around a command: its signals, its errors and its exit status. Slow imports wait until these are set."""
+
+import gc
+import io
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import NoReturn
+
+from torch_hw import __version__
+
+_COMMANDS = {
+    "train": ("fit", "train one model"),
+    "cv": ("fit", "search settings by cross-validation, and refit the best"),
+    "predict": ("stored", "print a label for each row of a file"),
+    "transform": ("stored", "write an ensemble's tree votes as a libSVM file"),
+    "report": ("stored", "print a run's summary and draw its plots"),
+    "export": ("stored", "write a linear SVM in LIBLINEAR's format"),
+    "study": ("study", "run the whole badges study and write its report"),
+}
+_USAGE = "\n".join(
+    [
+        "usage: torch-hw COMMAND ...\n",
+        *(f"  {name:<10} {purpose}" for name, (_, purpose) in _COMMANDS.items()),
+        "\n`torch-hw COMMAND --help` lists a command's options.",
+    ]
+)
+
+
+def main(arguments: Sequence[str], program: str | None = None) -> int:
+    """Run `COMMAND ...` and return the exit status."""
+    command, *rest = arguments or ["--help"]
+    try:
+        if command in ("-h", "--help", "--version"):
+            print(__version__ if command == "--version" else _USAGE)
+        elif command not in _COMMANDS:
+            raise ValueError(f"{command!r} is not a command; choose from {', '.join(_COMMANDS)}")
+        else:
+            module = import_module(f"torch_hw.cli.{_COMMANDS[command][0]}")
+            getattr(module, command)(rest, program or f"torch-hw {command}")
+        sys.stdout.flush()
+    except BrokenPipeError:
+        _drop_output()
+        return 141
+    except OSError as error:
+        _drop_output()
+        return _fail(
+            f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error)
+        )
+    except ValueError as error:
+        return _fail(str(error))
+    except (MemoryError, RuntimeError) as error:
+        if not isinstance(error, MemoryError) and not any(
+            sign in str(error) for sign in ("memory", "new thread")
+        ):
+            raise
+        return _fail("out of memory; lower --memory-budget, or use fewer rows, features or candidates")
+    return 0
+
+
+def _fail(message: str) -> int:
+    print("error:", " ".join(message.splitlines()), file=sys.stderr)
+    return 1
+
+
+def _drop_output() -> None:
+    """Python would otherwise complain, as it exits, of output that it cannot write."""
+    if sys.stdout is sys.__stdout__:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _stop(number: int, _: object) -> NoReturn:
+    """Leave at once: an exception could be swallowed by the compiler, or wait for other threads."""
+    if abandon := getattr(sys.modules.get("torch_hw.store.runs"), "abandon_open_folders", None):
+        abandon()
+    os.write(2, b"\ninterrupted\n")
+    os._exit(128 + number)
+
+
+def run(command: str | None = None) -> NoReturn:
+    """The entry point of `torch-hw` and, with a command, of train.py and cv.py."""
+    signal.signal(signal.SIGINT, _stop)
+    signal.signal(signal.SIGTERM, _stop)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # labels come out as the UTF-8 training file spelled them
+    gc.set_threshold(200_000)  # the imports make a million lasting objects, which need no collecting
+    status = main([command, *sys.argv[1:]], f"{command}.py") if command else main(sys.argv[1:])
+    gc.freeze()
+    sys.exit(status)

@@ -1,0 +1,139 @@
+"""A run on one screen."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from torch_hw.report.results import Panel, Results, is_number, panels
+from torch_hw.report.text import aligned, score_text, settings_text, short_name, value_text
+
+_MOST_ROWS, _MOST_COLUMNS, _MOST_CLASSES = 8, 10, 8
+
+
+def summary(results: Results) -> str:
+    lines = [
+        f"{results['title']}: {results['rows']:,} rows, {results['features']:,} features, {len(results['classes'])} classes"
+    ]
+    searched = results["grid"][results["best_index"]]["params"] if "grid" in results else {}
+    chosen = settings_text({name: results["params"][name] for name in [*results["shown_params"], *searched]})
+    majority = short_name(results["classes"][results["majority_class"]])
+    if "grid" in results:
+        metric = results["metric"]
+        lines += [*_comparison(results), *_grid(results), ""]
+        spread = (
+            ""
+            if results["cv_std"] is None
+            else f" (sd {score_text(results['cv_std'], metric, '')} over folds)"
+        )
+        lines += [f"best: {chosen}", f"CV {metric}: {score_text(results['cv_score'], metric)}{spread}"]
+        lines.append(f"majority-class baseline ({majority}): {score_text(results['majority_score'], metric)}")
+    else:
+        lines.append(f"settings: {chosen}")
+        lines.append(f"majority-class baseline ({majority}): {score_text(results['majority_accuracy'])}")
+    if "test_accuracy" in results:
+        lines += _test(results)
+    return "\n".join([*lines, f"run: {results['run']}"])
+
+
+def _comparison(results: Results) -> list[str]:
+    if "comparison" not in results:
+        return []
+    metric = results["metric"]
+    rows = [
+        [
+            entry["model"],
+            score_text(entry["cv_score"], metric),
+            score_text(entry["cv_std"], metric, ""),
+            settings_text(entry["params"]),
+        ]
+        for entry in results["comparison"]
+    ]
+    return ["", *aligned([["model", f"CV {metric}", "sd", "at"], *rows])]
+
+
+def grid_table(
+    results: Results, panel: Panel, rows: slice = slice(None), columns: slice = slice(None)
+) -> list[list[str]]:
+    """A panel as rows of text. The winner has a star, and a derived rho0 follows its score."""
+
+    def cell(index: int | None) -> str:
+        if index is None:
+            return ""
+        entry = results["grid"][index]
+        text = score_text(entry["mean"], results["metric"], "") if is_number(entry["mean"]) else "diverged"
+        text += "*" if index == results["best_index"] else " "
+        return text + (value_text(entry["params"]["rho0"]).ljust(6) if "step" in entry["point"] else "")
+
+    corner = " \\ ".join(filter(None, [panel.row_axis, panel.column_axis]))
+    pad = " " * (7 if "step" in results["grid"][0]["point"] else 1)
+    table = [[corner, *(value_text(value) + pad for value in panel.columns[columns])]]
+    for value, indices in zip(panel.rows[rows], panel.cells[rows]):
+        table.append([value_text(value) if panel.row_axis else "", *map(cell, indices[columns])])
+    return table
+
+
+def _window(size: int, around: int, most: int) -> slice:
+    start = max(0, min(around - most // 2, size - most))
+    return slice(start, start + most)
+
+
+def _grid(results: Results) -> Iterator[str]:
+    grid, best, metric = results["grid"], results["best_index"], results["metric"]
+    if len(grid) == 1:
+        return
+    every = panels(grid)
+    panel = next((panel for panel in every if panel.holds(best)), every[0])
+    row, column = next(
+        ((r, cells.index(best)) for r, cells in enumerate(panel.cells) if best in cells), (0, 0)
+    )
+    stepped = "step" in grid[best]["point"]
+    rows = _window(len(panel.rows), row, _MOST_ROWS)
+    columns = _window(len(panel.columns), column, 6 if stepped else _MOST_COLUMNS)
+    table = grid_table(results, panel, rows, columns)
+    where = f" at {settings_text(panel.fixed)}" if panel.fixed else ""
+    yield ""
+    yield f"{results['folds']}-fold {metric}{where}" + (
+        ", each followed by its rho0 = step / C" if stepped else ""
+    )
+    yield from aligned(table)
+    if 1 < len(every) <= 4:
+        tops = [
+            max(
+                (
+                    grid[i]["mean"]
+                    for row in p.cells
+                    for i in row
+                    if i is not None and is_number(grid[i]["mean"])
+                ),
+                default=None,
+            )
+            for p in every
+        ]
+        yield "  best at " + "; ".join(
+            f"{settings_text(p.fixed)}: {score_text(top, metric, '')}" for p, top in zip(every, tops)
+        )
+    if (len(table) - 1) * (len(table[0]) - 1) < len(grid):
+        yield f"  (scores.csv has all {len(grid)} candidates)"
+
+
+def _test(results: Results) -> Iterator[str]:
+    metric = results.get("metric", "accuracy")
+    other = "" if metric == "accuracy" else f", {metric} {score_text(results['test_score'], metric)}"
+    yield f"test accuracy: {score_text(results['test_accuracy'])} of {results['test_rows']:,} rows{other}"
+    if "vote_accuracy" in results:
+        yield (
+            f"single trees: mean {score_text(results['tree_accuracy_mean'])}, variance "
+            f"{results['tree_accuracy_variance']:.2g}; their majority vote: {score_text(results['vote_accuracy'])}"
+        )
+    confusion, names = np.array(results["confusion"]), [short_name(name) for name in results["classes"]]
+    errors = confusion.sum(0) + confusion.sum(1) - 2 * confusion.diagonal()
+    shown = np.sort(np.argsort(-errors, kind="stable")[:_MOST_CLASSES])
+    table = [["class", "precision", "recall", "| predicted:", *(names[at][:10] for at in shown)]]
+    for at in shown:
+        scores = (score_text(results[name][at]) for name in ("precision", "recall"))
+        table.append([names[at], *scores, "|".ljust(12), *map(str, confusion[at, shown])])
+    yield ""
+    yield from aligned(table)
+    if len(shown) < len(names):
+        yield f"  (the {len(shown)} most confused of {len(names)} classes; metrics.json has all)"
+    yield ""
