@@ -24,16 +24,12 @@ class Parser(argparse.ArgumentParser):
     def read(self, arguments: Sequence[str]) -> argparse.Namespace:
         """`--max_depth` is taken for `--max-depth`."""
         _announce_compiling()
-        return self.parse_args(
-            [re.sub(r"^--\w+", lambda flag: flag[0].replace("_", "-"), text) for text in arguments]
-        )
+        return self.parse_args([re.sub(r"^--\w+", lambda flag: flag[0].replace("_", "-"), text) for text in arguments])
 
 
 @cache
 def _announce_compiling() -> None:
-    on_first_compile(
-        lambda: note("compiling inner loops for this machine; this takes a few seconds, and only once")
-    )
+    on_first_compile(lambda: note("compiling inner loops for this machine; this takes a few seconds, and only once"))
 
 
 @contextmanager

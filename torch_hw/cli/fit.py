@@ -102,9 +102,7 @@ def cv(arguments: Sequence[str], program: str) -> None:
     args, given = flags.parse(arguments, program, searching=True)
     started = time.perf_counter()
     with team.join() as ranks, notes.silenced(not ranks.leads):
-        requests = [
-            _Request.of(LEARNERS[name], given) for name in (LEARNERS if args.model == "all" else [args.model])
-        ]
+        requests = [_Request.of(LEARNERS[name], given) for name in (LEARNERS if args.model == "all" else [args.model])]
         with RunFolder(args.out, f"cv-{args.model}") if ranks.leads else nullcontext() as folder:
             inputs = _Inputs.read(args, requests[0].settings)
             metric = Metric.named(args.metric, inputs.training.data.classes, args.positive)
@@ -167,9 +165,7 @@ def _headline(result: Search) -> Results:
 
 
 def _scores_csv(searches: Sequence[Search]) -> str:
-    names = list(
-        dict.fromkeys(name for result in searches for c in result.candidates for name in c.point | c.params)
-    )
+    names = list(dict.fromkeys(name for result in searches for c in result.candidates for name in c.point | c.params))
     count = searches[0].fold_scores.shape[1]
     rows: list[list[Any]] = [
         [

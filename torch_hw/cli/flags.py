@@ -14,9 +14,7 @@ from torch_hw.search.metrics import DEFAULT_METRIC, METRICS
 from torch_hw.search.splits import DEFAULT_FOLDS
 
 _SPECIAL_FLAGS = {"C": "-C", "random_state": "--seed", "fit_intercept": "--no-intercept"}
-_OPTIONS = {
-    name: item for learner in LEARNERS.values() for name, item in options_of(learner.settings).items()
-}
+_OPTIONS = {name: item for learner in LEARNERS.values() for name, item in options_of(learner.settings).items()}
 _DESCRIPTIONS = {
     False: "Train one classifier, and write a run folder from which `torch-hw predict` works.",
     True: "Search a grid of settings by cross-validation, refit the best on all rows, and write a run folder. "
@@ -25,9 +23,7 @@ _DESCRIPTIONS = {
 
 
 def flag_of(name: str) -> str:
-    return _SPECIAL_FLAGS.get(
-        name, ("--no-" if _OPTIONS[name].default is True else "--") + name.replace("_", "-")
-    )
+    return _SPECIAL_FLAGS.get(name, ("--no-" if _OPTIONS[name].default is True else "--") + name.replace("_", "-"))
 
 
 def literal(text: str) -> int | float | str:
@@ -73,9 +69,7 @@ def _parser(program: str, searching: bool) -> Parser:
             metavar="NAME",
             help="%(choices)s (default: %(default)s)",
         )
-        add(
-            "--positive", metavar="LABEL", help="the class whose F1 counts, of two (default: the later label)"
-        )
+        add("--positive", metavar="LABEL", help="the class whose F1 counts, of two (default: the later label)")
         add("--group", metavar="COLUMN", help="keep rows with the same value here in the same fold")
     add = parser.add_argument_group("input").add_argument
     add("--label", metavar="COLUMN", help="a table's label column")
@@ -104,9 +98,7 @@ def _parser(program: str, searching: bool) -> Parser:
         group = groups[title] = groups.get(title) or parser.add_argument_group(title)
         shape: dict[str, Any] = {"action": "store_false", "help": item.metadata["help"]}
         if item.default is not True:
-            several = name == "class_weight" or (
-                searching and item.metadata["tunable"] and name != "random_state"
-            )
+            several = name == "class_weight" or (searching and item.metadata["tunable"] and name != "random_state")
             shape = {
                 "nargs": "+" if several else 1,
                 "metavar": flag_of(name).lstrip("-").split("-")[-1].upper(),
@@ -116,9 +108,7 @@ def _parser(program: str, searching: bool) -> Parser:
     return parser
 
 
-def parse(
-    arguments: Sequence[str], program: str, searching: bool
-) -> tuple[argparse.Namespace, dict[str, list[Any]]]:
+def parse(arguments: Sequence[str], program: str, searching: bool) -> tuple[argparse.Namespace, dict[str, list[Any]]]:
     """The command's own flags, and the values given for each of the learners' settings."""
     args = _parser(program, searching).read(arguments)
     for texts in vars(args).values():

@@ -46,15 +46,11 @@ def main(arguments: Sequence[str], program: str | None = None) -> int:
         return 141
     except OSError as error:
         _drop_output()
-        return _fail(
-            f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error)
-        )
+        return _fail(f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error))
     except ValueError as error:
         return _fail(str(error))
     except (MemoryError, RuntimeError) as error:
-        if not isinstance(error, MemoryError) and not any(
-            sign in str(error) for sign in ("memory", "new thread")
-        ):
+        if not isinstance(error, MemoryError) and not any(sign in str(error) for sign in ("memory", "new thread")):
             raise
         return _fail("out of memory; lower --memory-budget, or use fewer rows, features or candidates")
     return 0
@@ -68,7 +64,7 @@ def _fail(message: str) -> int:
 def _drop_output() -> None:
     """Python would otherwise complain, as it exits, of output that it cannot write."""
     if sys.stdout is sys.__stdout__:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
 
 
 def _stop(number: int, _: object) -> NoReturn:

@@ -31,9 +31,7 @@ def _parser(program: str, description: str, reads_rows: bool = False) -> Parser:
     parser = Parser(program, description)
     parser.add_argument("run", metavar="RUN", help="a run folder, or its model file")
     if reads_rows:
-        parser.add_argument(
-            "file", metavar="FILE", help="rows in the training file's format, with or without labels"
-        )
+        parser.add_argument("file", metavar="FILE", help="rows in the training file's format, with or without labels")
         parser.add_argument("--device", default="auto", help="auto (the CPU), cpu, cuda, cuda:N or mps")
         parser.add_argument(
             "--memory-budget",
@@ -61,9 +59,7 @@ def _new_file(path: str) -> str:
 
 
 def predict(arguments: Sequence[str], program: str) -> None:
-    parser = _parser(
-        program, "Print a label for each row of FILE, spelled as in the training file.", reads_rows=True
-    )
+    parser = _parser(program, "Print a label for each row of FILE, spelled as in the training file.", reads_rows=True)
     parser.add_argument("--scores", action="store_true", help="print CSV, with the scores beside each label")
     parser.add_argument(
         "--proba", "--probabilities", action="store_true", help="print CSV, with each class's probability"
@@ -74,9 +70,7 @@ def predict(arguments: Sequence[str], program: str) -> None:
     scores = model.host_scores(_rows(model, args.file)[0])
     if not np.isfinite(scores).all():
         row = np.argmin(np.isfinite(scores).all(1)) + 1
-        raise ValueError(
-            f"{args.file}: the values of row {row} are too large to score in {model.settings.dtype}"
-        )
+        raise ValueError(f"{args.file}: the values of row {row} are too large to score in {model.settings.dtype}")
     header, tables = ["label"], []
     if args.scores:
         header += ["score"] if scores.shape[1] == 1 else [f"score_{name}" for name in names]
@@ -95,9 +89,7 @@ def predict(arguments: Sequence[str], program: str) -> None:
 
 
 def transform(arguments: Sequence[str], program: str) -> None:
-    parser = _parser(
-        program, "Write the votes of an ensemble's trees on FILE as a libSVM file.", reads_rows=True
-    )
+    parser = _parser(program, "Write the votes of an ensemble's trees on FILE as a libSVM file.", reads_rows=True)
     parser.add_argument("out", metavar="OUT", help="the new libSVM file")
     args = parser.read(arguments)
     model, out = _model(args), _new_file(args.out)
@@ -105,7 +97,7 @@ def transform(arguments: Sequence[str], program: str) -> None:
         raise ValueError(f"only --model ensemble has trees, and this run is the {model.learner.title}")
     X, labels = _rows(model, args.file)
     features = tree_features(model.state, model.settings, model.inputs(X), model.runtime)
-    save_libsvm(out, Matrix.dense(host(features)), labels and labels.classes[labels.codes])
+    save_libsvm(out, Matrix.dense(host(features)), None if labels is None else labels.values)
 
 
 def export(arguments: Sequence[str], program: str) -> None:
@@ -116,9 +108,7 @@ def export(arguments: Sequence[str], program: str) -> None:
 
 
 def report(arguments: Sequence[str], program: str) -> None:
-    parser = _parser(
-        program, "Print a run's summary, and draw its heat map, training curve and confusion matrix."
-    )
+    parser = _parser(program, "Print a run's summary, and draw its heat map, training curve and confusion matrix.")
     parser.add_argument("--out", metavar="DIR", help="the folder for the plots (default: the run's own)")
     args = parser.read(arguments)
     from torch_hw.report.plots import save_run_plots  # matplotlib loads only when asked for

@@ -60,9 +60,7 @@ def study(arguments: Sequence[str], program: str) -> None:
         result = run_study(training, read_test(test, training, _DTYPE), seed, _DTYPE)
         if args.plot:
             _draw(result, folder)
-        record = {"run": str(folder.path), "sha256": {"train": train.digest, "test": test.digest}} | asdict(
-            result
-        )
+        record = {"run": str(folder.path), "sha256": {"train": train.digest, "test": test.digest}} | asdict(result)
         folder.write_json("study.json", record)
         origin = (
             "generated from made-up names"

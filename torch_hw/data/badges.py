@@ -38,11 +38,7 @@ def parse_badges(content: bytearray, path: PathLike, dtype: str) -> IndexedRows:
             continue
         match = _LINE.fullmatch(line)
         if not match or (marks and bool(match[1]) != bool(marks[0])):
-            wanted = (
-                "a name alone, as on the first line"
-                if marks and not marks[0]
-                else "+ or -, a space and a name"
-            )
+            wanted = "a name alone, as on the first line" if marks and not marks[0] else "+ or -, a space and a name"
             raise ValueError(f"{path}, line {number}: expected {wanted}, but found {line[:40]!r}")
         marks.append(match[1])
         indices += name_features(match[2])
@@ -106,7 +102,5 @@ def load_badges(path: PathLike | None = None, part: str = "train") -> tuple[Any,
     """A raw badges file as SciPy CSR and labels of +1 and -1. With no path, the built-in "train" or "test"."""
     if part not in ("train", "test"):
         raise ValueError(f"part must be train or test, not {part!r}")
-    rows = parse_badges(
-        generated_badges(part) if path is None else files.read_bytes(path), path or part, "float64"
-    )
-    return rows.aligned(1, FEATURES)[0].to_scipy(), rows.labels and rows.labels.classes[rows.labels.codes]
+    rows = parse_badges(generated_badges(part) if path is None else files.read_bytes(path), path or part, "float64")
+    return rows.aligned(1, FEATURES)[0].to_scipy(), rows.y

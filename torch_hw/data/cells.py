@@ -9,9 +9,7 @@ MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "?")
 _DECORATION = re.compile(r"^([+-]?)\s*[$€£¥]\s*|\s*[$€£¥]$")
 _SPACED_THOUSANDS = re.compile(r"(?<=\d)[\s'\u2019](?=\d{3}(?!\d))")
 _NUMBER = {
-    mark: re.compile(
-        rf"[+-]?((\d+|[1-9]\d{{0,2}}(\{group}\d{{3}})+)(\{mark}\d*)?|\{mark}\d+)([eE][+-]?\d+)?", re.ASCII
-    )
+    mark: re.compile(rf"[+-]?((\d+|[1-9]\d{{0,2}}(\{group}\d{{3}})+)(\{mark}\d*)?|\{mark}\d+)([eE][+-]?\d+)?", re.ASCII)
     for mark, group in (".,", ",.")
 }
 

@@ -24,9 +24,7 @@ class Dataset:
 
     def __post_init__(self) -> None:
         if len(self.labels) != len(self.X):
-            raise ValueError(
-                f"inconsistent numbers of samples: X has {len(self.X)} rows and y {len(self.labels)}"
-            )
+            raise ValueError(f"inconsistent numbers of samples: X has {len(self.X)} rows and y {len(self.labels)}")
         if len(self.X) > MOST_ROWS:
             raise ValueError(f"{len(self.X):,} rows are past the limit of {MOST_ROWS:,}; use a sample")
         check_classes(self.classes, len(self.labels))

@@ -63,16 +63,12 @@ class FrameEncoder:
                     "(--text, or the category dtype)",
                 )
             if mostly_numbers and numeric.any():
-                note(
-                    f"column {name!r} mixes numbers with {texts[stray]!r}, so each of its values is a category"
-                )
+                note(f"column {name!r} mixes numbers with {texts[stray]!r}, so each of its values is a category")
         return Column(str(name), sorted({category(text) for text in texts}))
 
     def numbers(self, name: Any, dtype: str) -> np.ndarray:
         series = self.frame[name]
-        values = (
-            series.to_numpy(np.float64, na_value=np.nan) if is_numeric(series) else self._parse_numbers(name)
-        )
+        values = series.to_numpy(np.float64, na_value=np.nan) if is_numeric(series) else self._parse_numbers(name)
         with np.errstate(over="ignore"):
             values = values.astype(dtype, copy=False)
         if np.isinf(values).any():
@@ -123,6 +119,4 @@ class FrameEncoder:
             return Matrix.dense(values.T)
         stored = values.T != 0
         indptr = np.append(0, np.cumsum(stored.sum(1)))
-        return Matrix.from_scipy(
-            sp.csr_array((values.T[stored], indices.T[stored], indptr), (len(self.frame), offset))
-        )
+        return Matrix.from_scipy(sp.csr_array((values.T[stored], indices.T[stored], indptr), (len(self.frame), offset)))

@@ -51,6 +51,10 @@ class Labels:
         recode = np.array([position[value] for value in values], np.int32)
         return cls(recode[codes], np.array(ordered if numeric else names), names)
 
+    @property
+    def values(self) -> np.ndarray:
+        return self.classes[self.codes]
+
     def codes_among(self, names: Sequence[str]) -> np.ndarray:
         """Each row's index into another file's classes."""
         position = {label_value(name): at for at, name in enumerate(names)}
@@ -102,9 +106,7 @@ def class_index(label: Any, classes: np.ndarray, role: str) -> int:
     raise ValueError(f"{role} names {label!r}, which is not one of the classes {{{listing(values)}}}")
 
 
-def class_weights(
-    setting: str | Mapping[Any, float] | None, classes: np.ndarray, totals: np.ndarray
-) -> np.ndarray:
+def class_weights(setting: str | Mapping[Any, float] | None, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:
     """A weight for each entry of `totals`, which is [folds, classes] and holds the training rows' weight."""
     weights = np.ones(totals.shape)
     if setting == "balanced":

@@ -30,6 +30,10 @@ class IndexedRows:
     labels: Labels | None
     zero_line: int | None = None  # the first line that uses index 0
 
+    @property
+    def y(self) -> np.ndarray | None:
+        return None if self.labels is None else self.labels.values
+
     def aligned(self, base: int, width: int) -> tuple[Matrix, np.ndarray]:
         """The rows with index `base` as column 0 of `width`, and the indices that fell outside."""
         columns = self.X.indices - base
@@ -111,9 +115,7 @@ class _Parser:
         counts = np.bincount(codes)
         for at in words:
             text = spellings[at]
-            stray = (
-                len(words) < len(spellings) and counts[at] == 1 and (len(words) == 1 or not sizes[first[at]])
-            )
+            stray = len(words) < len(spellings) and counts[at] == 1 and (len(words) == 1 or not sizes[first[at]])
             if stray or "," in text or text.lower().lstrip("+-") in ("nan", "inf") or not text.isprintable():
                 self.fail(spans[first[at], 0], f"{text[:40]!r} is not a label: a row has one number or word")
         return Labels.from_text(spellings, codes)
@@ -162,7 +164,7 @@ def load_libsvm(
     X = rows.X
     np.subtract(X.indices, base, out=X.indices)
     X = Matrix.csr((len(X), n_features or width), X.values, X.indices, X.indptr)
-    return X.to_scipy(), rows.labels and rows.labels.classes[rows.labels.codes]
+    return X.to_scipy(), rows.y
 
 
 def save_libsvm(path: PathLike, X: Any, y: Any = None) -> None:
@@ -182,7 +184,5 @@ def save_libsvm(path: PathLike, X: Any, y: Any = None) -> None:
             entries = zip(rows.indices.tolist(), rows.values.tolist())
             pairs = [f"{index + 1}:{value!r}".removesuffix(".0") for index, value in entries]
             bounds = pairwise(rows.indptr.tolist())
-            lines = (
-                " ".join([label, *pairs[a:b]]).lstrip() + "\n" for label, (a, b) in zip(labels[span], bounds)
-            )
+            lines = (" ".join([label, *pairs[a:b]]).lstrip() + "\n" for label, (a, b) in zip(labels[span], bounds))
             file.write("".join(lines).encode())

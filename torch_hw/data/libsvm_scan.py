@@ -11,9 +11,7 @@ from torch_hw.runtime.simd import exact_fma
 FINE, BAD_PAIR, BAD_VALUE, BAD_INDEX = range(4)
 LARGEST_INDEX = 10**18
 _LOWEST_POWER, _HIGHEST_POWER = -345, 309
-_TAB, _FEED, _RETURN, _SPACE, _HASH, _PLUS, _MINUS, _POINT, _ZERO, _COLON, _E, _Q, _I, _D = (
-    b"\t\n\r #+-.0:eqid"
-)
+_TAB, _FEED, _RETURN, _SPACE, _HASH, _PLUS, _MINUS, _POINT, _ZERO, _COLON, _E, _Q, _I, _D = b"\t\n\r #+-.0:eqid"
 _LOWER_CASE = 32
 
 

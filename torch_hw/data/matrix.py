@@ -31,9 +31,7 @@ class Matrix:
         return cls((values.shape[0], values.shape[1]), np.ascontiguousarray(values))
 
     @classmethod
-    def csr(
-        cls, shape: tuple[int, int], values: np.ndarray, indices: np.ndarray, indptr: np.ndarray
-    ) -> "Matrix":
+    def csr(cls, shape: tuple[int, int], values: np.ndarray, indices: np.ndarray, indptr: np.ndarray) -> "Matrix":
         index_type = np.int32 if shape[1] < 2**31 else np.int64
         return cls(shape, _plain(values, values.dtype), _plain(indices, index_type), _plain(indptr, np.int64))
 
@@ -120,9 +118,7 @@ class Matrix:
             return self
         indptr = self.indptr[rows.start : rows.stop + 1]
         entries = slice(indptr[0], indptr[-1])
-        return Matrix(
-            (len(indptr) - 1, self.width), self.values[entries], self.indices[entries], indptr - indptr[0]
-        )
+        return Matrix((len(indptr) - 1, self.width), self.values[entries], self.indices[entries], indptr - indptr[0])
 
     def used_columns(self) -> np.ndarray:
         """The columns in which a sparse matrix stores anything."""
@@ -200,9 +196,7 @@ def as_matrix(X: Any, dtype: str, allow_missing: bool = False) -> Matrix:
             if np.isinf(flat).any():
                 raise ValueError(f"X holds infinity, or a value too large for {dtype}")
             if not allow_missing and np.isnan(flat).any():
-                raise ValueError(
-                    "X holds NaN; fill it in, or pass a data frame, whose missing cells are filled"
-                )
+                raise ValueError("X holds NaN; fill it in, or pass a data frame, whose missing cells are filled")
     return matrix
 
 
@@ -248,9 +242,7 @@ def _from_sparse(X: Any, dtype: str) -> Matrix:
     X = X.tocsr()
     check_compressed(X.data.reshape(len(X.data)), X.indices, X.indptr, *X.shape)
     matrix = Matrix.csr(X.shape, _plain(X.data, dtype), X.indices, X.indptr)
-    if not _is_canonical(matrix.indptr, matrix.indices) or not (
-        matrix.all_ones or (matrix.values != 0).all()
-    ):
+    if not _is_canonical(matrix.indptr, matrix.indices) or not (matrix.all_ones or (matrix.values != 0).all()):
         tidy = matrix.to_scipy().copy()
         tidy.sum_duplicates()
         tidy.eliminate_zeros()

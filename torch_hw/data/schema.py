@@ -1,7 +1,7 @@
 """What a model remembers of its training file, in order to read other files the same way."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 FORMATS = ("libsvm", "badges", "table")
@@ -44,7 +44,7 @@ class Schema:
     @classmethod
     def from_json(cls, stored: dict[str, Any], width: int, classes: int) -> "Schema":
         columns = None if stored["columns"] is None else [Column(**column) for column in stored["columns"]]
-        schema = cls(**(stored | {"columns": columns}))
+        schema = replace(cls(**stored), columns=columns)
         texts = [*(schema.label_names or []), schema.label_column or ""]
         for column in columns or []:
             texts += [column.name, *(column.categories or [])]

@@ -96,9 +96,7 @@ def read_training(
     return Training(data, replace(schema, label_names=labels.names), groups)
 
 
-def read_like(
-    source: Source, schema: Schema, width: int, dtype: str, labelled: bool
-) -> tuple[Matrix, Labels | None]:
+def read_like(source: Source, schema: Schema, width: int, dtype: str, labelled: bool) -> tuple[Matrix, Labels | None]:
     """Rows aligned to the training file. Unless `labelled`, labels need not be there."""
     format = source.guess_format() or schema.format
     if schema.format == "table" and format != "libsvm":
@@ -107,18 +105,14 @@ def read_like(
         return read_table_like(source.content, source.name, dtype, schema, labelled)
     if schema.format == "badges" and format == "table":  # names may hold commas
         format = "badges"
-    if "table" in (format, schema.format) or (
-        format == "badges" != schema.format and width > badges.FEATURES
-    ):
+    if "table" in (format, schema.format) or (format == "badges" != schema.format and width > badges.FEATURES):
         raise ValueError(
             f"{source.name}: this looks like a {format} file, but the model was trained on a {schema.format} file"
         )
     rows = source.indexed_rows(format, dtype)
     X, unseen = rows.aligned(schema.base, width)
     if len(unseen):
-        note(
-            f"{source.name}: features that the training file does not have are ignored (index {listing(unseen, 5)})"
-        )
+        note(f"{source.name}: features that the training file does not have are ignored (index {listing(unseen, 5)})")
     return X, rows.labels
 
 
@@ -126,9 +120,7 @@ def read_test(source: Source, training: Training, dtype: str) -> tuple[Matrix, n
     """Rows aligned to the training file, and their indices into its classes."""
     X, labels = read_like(source, training.schema, training.data.X.width, dtype, labelled=True)
     if labels is None:
-        raise ValueError(
-            f"{source.name}: a test file needs labels; use `torch-hw predict` for a file without"
-        )
+        raise ValueError(f"{source.name}: a test file needs labels; use `torch-hw predict` for a file without")
     try:
         return X, labels.codes_among(training.schema.label_names or [])
     except ValueError as error:

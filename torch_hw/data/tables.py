@@ -33,9 +33,7 @@ _ENOUGH_TO_JUDGE = 20  # rows
 class _Table:
     """A file's cells under its header. `wanted` are names that mark the header; `as_text` are never numbers."""
 
-    def __init__(
-        self, content: bytearray, path: PathLike, wanted: Sequence[str], as_text: Sequence[str]
-    ) -> None:
+    def __init__(self, content: bytearray, path: PathLike, wanted: Sequence[str], as_text: Sequence[str]) -> None:
         self.path = path
         self.text = re.sub(r"\r\n?", "\n", files.decode(content, path))
         self.delimiter, self.header_row, header = self._find_header({name_key(name) for name in wanted})
@@ -43,12 +41,8 @@ class _Table:
         self.name_of = {name_key(name): name for name in names}
         if len(self.name_of) < len(names):
             twice = next(name for at, name in enumerate(names) if name_key(name) in map(name_key, names[:at]))
-            raise ValueError(
-                f"{path}, line {self._line(self.header_row)}: the column name {twice!r} appears twice"
-            )
-        frame = self._read(
-            names, [self.name_of[key] for key in map(name_key, as_text) if key in self.name_of]
-        )
+            raise ValueError(f"{path}, line {self._line(self.header_row)}: the column name {twice!r} appears twice")
+        frame = self._read(names, [self.name_of[key] for key in map(name_key, as_text) if key in self.name_of])
         texts = (
             frame[name].dropna().head(_MARK_SAMPLE).astype(str).unique()
             for name in names
@@ -57,9 +51,7 @@ class _Table:
         marks = shown_marks(text for column in texts for text in column)
         if marks == {","}:  # then 1.234 may mean 1234, so nothing can be left to pandas
             frame = self._read(names, names)
-        elif any(
-            frame[name].dtype.kind == "f" and (frame[name].head(_MARK_SAMPLE) % 1 > 0).any() for name in names
-        ):
+        elif any(frame[name].dtype.kind == "f" and (frame[name].head(_MARK_SAMPLE) % 1 > 0).any() for name in names):
             marks.add(".")
         self.frame = frame
         self.encoder = FrameEncoder(frame, self.locate, marks.pop() if len(marks) == 1 else None)
@@ -73,9 +65,7 @@ class _Table:
                 yield line, cells
                 line = reader.line_num + 1
         except csv.Error:
-            raise ValueError(
-                f"{self.path}, line {line}: a quote is never closed, or a cell is too long"
-            ) from None
+            raise ValueError(f"{self.path}, line {line}: a quote is never closed, or a cell is too long") from None
 
     def _line(self, row: int) -> int:
         return next(islice(self._rows(self.delimiter), row, None))[0]
@@ -97,11 +87,7 @@ class _Table:
 
         def merit(candidate: tuple[str, int, list[str]]) -> tuple[int, int]:
             keys = [name_key(cell) for cell in candidate[2]]
-            named = (
-                len(wanted.intersection(keys))
-                if any(key not in wanted for key in keys) or len(wanted) > 1
-                else 0
-            )
+            named = len(wanted.intersection(keys)) if any(key not in wanted for key in keys) or len(wanted) > 1 else 0
             return named, len(keys) - keys.count("")
 
         if not candidates or not merit(best := max(candidates, key=merit))[1]:
@@ -111,9 +97,7 @@ class _Table:
     def _check_widths(self, width: int) -> None:
         for line, cells in islice(self._rows(self.delimiter), self.header_row + 1, None):
             if any(cell.strip() for cell in (cells if len(cells) < width else cells[width:])):
-                raise ValueError(
-                    f"{self.path}, line {line}: this row has {len(cells)} cells and the header {width}"
-                )
+                raise ValueError(f"{self.path}, line {line}: this row has {len(cells)} cells and the header {width}")
 
     def _read(self, names: list[str], as_text: Sequence[str]) -> Any:
         def read(**more: Any) -> Any:

@@ -29,7 +29,7 @@ class Predictor(ClassifierMixin, BaseEstimator):
     def _adopt(self, model: Model) -> Self:
         self.model_, self.classes_, columns = model, model.classes, model.schema.columns
         self.n_features_in_ = len(columns) if columns else model.width
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if columns:
             self.feature_names_in_ = np.array([column.name for column in columns], object)
         return self
@@ -64,9 +64,7 @@ class Predictor(ClassifierMixin, BaseEstimator):
         model = self._model
         scores = model.host_scores(self._rows(X))
         with np.errstate(divide="ignore"):
-            return like_input(
-                np.log(model.probabilities(scores)) if model.calibration else from_log_odds(scores), X
-            )
+            return like_input(np.log(model.probabilities(scores)) if model.calibration else from_log_odds(scores), X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy."""

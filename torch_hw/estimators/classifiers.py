@@ -139,9 +139,7 @@ class TreeEnsembleSVM(EnsembleSettings, TransformerMixin, _Linear, auto_wrap_out
     def transform(self, X: Any) -> Any:
         """The trees' votes as ±1: a column for each tree, or with more than two classes for each tree and class."""
         model = self._model
-        return like_input(
-            tree_features(model.state, model.settings, model.inputs(self._rows(X)), model.runtime), X
-        )
+        return like_input(tree_features(model.state, model.settings, model.inputs(self._rows(X)), model.runtime), X)
 
     @property
     def trees_(self) -> Any:

@@ -66,7 +66,7 @@ class GridSearch(MetaEstimatorMixin, Predictor):
         result.note_edges()
 
         for stale in ("model_", "best_estimator_"):
-            vars(self).pop(stale, None)
+            self.__dict__.pop(stale, None)
         self.cv_results_, self.n_splits_ = _results(result), sum(map(len, plan))
         self.best_index_, self.best_params_ = result.best, candidates[result.best].params
         self.best_score_, self.classes_ = float(result.means[result.best]), data.classes
@@ -109,9 +109,7 @@ class GridSearch(MetaEstimatorMixin, Predictor):
         scores, (codes, found) = self._model.host_scores(self._rows(X)), encode(as_array(y).ravel())
         if len(codes) != len(scores):
             raise ValueError(f"inconsistent numbers of samples: X has {len(scores)} rows and y {len(codes)}")
-        labels = np.array([class_index(label, self.classes_, "y") for label in found.tolist()], np.int32)[
-            codes
-        ]
+        labels = np.array([class_index(label, self.classes_, "y") for label in found.tolist()], np.int32)[codes]
         metric = Metric.named(self.scoring, self.classes_, self.positive)
         return metric.overall(scores, labels, checked_weights(sample_weight, len(labels)))
 

@@ -22,9 +22,7 @@ def as_array(values: Any) -> np.ndarray:
 def like_input(values: np.ndarray | torch.Tensor, X: Any) -> Any:
     """A tensor beside X if X is one, else NumPy. Text labels cannot be a tensor."""
     if isinstance(X, torch.Tensor) and (isinstance(values, torch.Tensor) or values.dtype.kind in "biuf"):
-        return torch.as_tensor(values).to(
-            X.device, torch.float32 if X.is_mps and values.dtype == np.float64 else None
-        )
+        return torch.as_tensor(values).to(X.device, torch.float32 if X.is_mps and values.dtype == np.float64 else None)
     return as_array(values)
 
 
@@ -51,9 +49,7 @@ def training_data(X: Any, y: Any, sample_weight: Any, dtype: str) -> tuple[Datas
         matrix, schema = as_matrix(X, dtype), Schema()
     y = as_array(y)
     if y.ndim == 2 and y.shape[1] == 1:
-        warnings.warn(
-            "A column-vector y was passed when a 1d array was expected.", DataConversionWarning, stacklevel=3
-        )
+        warnings.warn("A column-vector y was passed when a 1d array was expected.", DataConversionWarning, stacklevel=3)
         y = y[:, 0]
     if y.ndim != 1 or not len(y):
         raise ValueError(f"y should be a 1d array with one label a row, not of shape {y.shape}")
@@ -82,7 +78,5 @@ def rows_for(model: Model, X: Any, owner: str) -> Matrix:
         raise ValueError(f"{owner} was fitted on a table with text columns, so X must be a data frame")
     matrix = as_matrix(X, dtype, allow_missing=model.fill is not None)
     if matrix.width != model.width:
-        raise ValueError(
-            f"X has {matrix.width} features, but {owner} is expecting {model.width} features as input"
-        )
+        raise ValueError(f"X has {matrix.width} features, but {owner} is expecting {model.width} features as input")
     return matrix

@@ -66,17 +66,13 @@ class Forest(NamedTuple):
             return torch.from_numpy(votes)
         result = torch.empty(shape, dtype=torch.int16, device=runtime.device)
         for span in threads.spans(len(X), runtime.budget // 4 // (4 * X.width + 48 * shape[2])):
-            rows = DeviceRows(X.take(span), runtime).take(
-                torch.arange(span.stop - span.start, device=runtime.device)
-            )
+            rows = DeviceRows(X.take(span), runtime).take(torch.arange(span.stop - span.start, device=runtime.device))
             node, reached = self.roots.expand(len(rows), -1), 0
             for at, depth in enumerate(depths):
                 for level in range(reached, depth):
                     if level % 32 == 31 and torch.equal(self.children[node], node):
                         break
-                    node = self.children[node] + (
-                        rows.gather(1, self.features[node].long()) > self.thresholds[node]
-                    )
+                    node = self.children[node] + (rows.gather(1, self.features[node].long()) > self.thresholds[node])
                 result[at, span], reached = self.votes[node], depth
         return result
 
@@ -90,9 +86,7 @@ def vote_features(votes: Tensor, classes: int, runtime: Runtime) -> Tensor:
 
 
 @inline
-def _lay_out(
-    indptr: Any, indices: Any, values: Any, width: int, first: int, count: int, dense: Any, keep: int
-) -> None:
+def _lay_out(indptr: Any, indices: Any, values: Any, width: int, first: int, count: int, dense: Any, keep: int) -> None:
     """Write `count` rows to `dense`, or with `keep` 0 wipe them from it."""
     for walker in range(count):
         start, stop = bounds(indptr, first + walker, width)

@@ -33,9 +33,7 @@ class _Scratch(NamedTuple):
     side: np.ndarray  # [classes]
 
 
-def grow(
-    X: Matrix, labels: np.ndarray, classes: int, trees: int, depth: int, seed: int, runtime: Runtime
-) -> Forest:
+def grow(X: Matrix, labels: np.ndarray, classes: int, trees: int, depth: int, seed: int, runtime: Runtime) -> Forest:
     bins, table = make_bins(X)
     sample = (len(X) + 1) // 2
     depth = min(depth, sample)
@@ -67,9 +65,7 @@ def grow(
         roots = np.empty(count, np.int32)
         out = tuple(np.empty(count * nodes, kind) for kind in (np.int32, np.float32, np.int32, np.int16))
         known_classes = None if classes == 2 else classes
-        used = _grow(
-            bins, table, labels, known_classes, entropies, depth, seed, span.start, scratch, roots, *out
-        )
+        used = _grow(bins, table, labels, known_classes, entropies, depth, seed, span.start, scratch, roots, *out)
         runtime.advance(count / trees)
         return [roots, *(array[:used].copy() for array in out)]
 
@@ -186,9 +182,7 @@ def _make_leaf(node: int, totals: Any, tree: Any) -> bool:
 def _threshold(bins: Any, code: int, following: int) -> Any:
     """Midway between a prefix that ends at bin `code` and the node's next bin in that run, or zero."""
     near = bins.inner[code]
-    far = (
-        bins.outer[following] if following >= 0 and bins.runs[following] == bins.runs[code] else np.float32(0)
-    )
+    far = bins.outer[following] if following >= 0 and bins.runs[following] == bins.runs[code] else np.float32(0)
     low, high = (-near, -far) if bins.runs[code] & 1 else (far, near)
     middle = np.float32(low / 2 + high / 2)
     return middle if middle < high else low

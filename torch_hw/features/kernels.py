@@ -51,20 +51,13 @@ class Points:
     def __init__(self, X: Matrix, kernels: Sequence[Kernel], runtime: Runtime) -> None:
         self.name, self.runtime, self.count = kernels[0].name, runtime, len(X)
         small = len(X) * X.width * X.values.itemsize <= runtime.budget / 4
-        if (
-            self.name == "precomputed"
-            or callable(self.name)
-            or (small and X.row_size >= _SPARSEST_DENSE * X.width)
-        ):
+        if self.name == "precomputed" or callable(self.name) or (small and X.row_size >= _SPARSEST_DENSE * X.width):
             X = X.to_dense()
         self.centre: np.ndarray | None = None
         self.precision = NUMPY_TYPES[runtime.dtype]
         norms = _squared_lengths(X)
         # |u|^2 + |v|^2 - 2uv cancels when rows lie far from the origin, as measured in kernel widths.
-        if (
-            self.name == "rbf"
-            and max(kernel.gamma for kernel in kernels) * norms.max() > _LARGEST_SAFE_EXPONENT
-        ):
+        if self.name == "rbf" and max(kernel.gamma for kernel in kernels) * norms.max() > _LARGEST_SAFE_EXPONENT:
             self.precision = NUMPY_TYPES[runtime.precise]
             self.centre = None if X.sparse else X.values.mean(0, np.float64).astype(self.precision)
         self.columns = X.used_columns() if X.sparse else None
@@ -142,7 +135,5 @@ def expand(points: Points, kernel: Kernel, coefficients: Tensor, X: Matrix) -> T
     few_points = points.tile_size // (points.count + X.width)
     for rows in threads.spans(len(X), max(points.block_size, few_points)):
         for span, base in points.base_tiles(points.block_of(X.take(rows))):
-            scores[rows].addmm_(
-                kernel.finish(base, None if callable(kernel.name) else base), coefficients[span]
-            )
+            scores[rows].addmm_(kernel.finish(base, None if callable(kernel.name) else base), coefficients[span])
     return scores

@@ -32,9 +32,7 @@ class Scaler:
             return Matrix.dense(scaled)
         if len(centred):
             indptr = np.arange(len(X) + 1) * len(centred)
-            shifts = sp.csr_matrix(
-                (np.tile(self.shift[centred], len(X)), np.tile(centred, len(X)), indptr), X.shape
-            )
+            shifts = sp.csr_matrix((np.tile(self.shift[centred], len(X)), np.tile(centred, len(X)), indptr), X.shape)
             X = Matrix.from_scipy(X.to_scipy() - shifts)
         factors = self.factor[X.indices]
         return X.with_values(np.multiply(factors, X.values, out=factors))
@@ -98,9 +96,7 @@ def spread_after_scaling(data: Dataset, mode: str, centre: bool) -> tuple[float,
     return variance + float((((stats.mean - shift) * factor) ** 2).sum()), variance
 
 
-def scaled_groups(
-    data: Dataset, folds: Folds, mode: str, centre: bool
-) -> Iterator[tuple[Matrix, Folds, slice]]:
+def scaled_groups(data: Dataset, folds: Folds, mode: str, centre: bool) -> Iterator[tuple[Matrix, Folds, slice]]:
     """Folds that share a scaling, with the rows under it and their slots. Runs of unscaled folds are one group."""
     unscaled_from = 0
     for fold in range(0 if _needs_none(data.X, mode) else len(folds)):

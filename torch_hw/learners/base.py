@@ -26,9 +26,7 @@ class Learner(ABC, Generic[S]):
     title: ClassVar[str]
     settings: type[S]
     lane_settings: ClassVar[tuple[str, ...]]  # those in which the candidates of one sweep may differ
-    axis_settings: ClassVar[
-        Mapping[str, str]
-    ] = {}  # for an axis that is no setting, the setting that it decides
+    axis_settings: ClassVar[Mapping[str, str]] = {}  # for an axis that is no setting, the setting that it decides
     cure_for_divergence: ClassVar[str] = "rescale the features"
     takes_weights: ClassVar[bool] = False
     scores_are_log_odds: ClassVar[bool] = False  # or, with more than two classes, log-probabilities
@@ -95,16 +93,11 @@ class StateReader:
     def __contains__(self, name: str) -> bool:
         return name in self.state
 
-    def read(
-        self, name: str, *shape: int | str, dtype: torch.dtype | None = None, infinite: bool = False
-    ) -> Tensor:
+    def read(self, name: str, *shape: int | str, dtype: torch.dtype | None = None, infinite: bool = False) -> Tensor:
         tensor = self.state.get(name)
         if tensor is None or tensor.dtype != (dtype or self.dtype) or tensor.ndim != len(shape):
             raise ValueError(f"the tensor {name} is missing or of the wrong type")
-        wanted = [
-            self.sizes.setdefault(s, size) if isinstance(s, str) else s
-            for s, size in zip(shape, tensor.shape)
-        ]
+        wanted = [self.sizes.setdefault(s, size) if isinstance(s, str) else s for s, size in zip(shape, tensor.shape)]
         if list(tensor.shape) != wanted or not tensor.numel():
             raise ValueError(f"the tensor {name} has the wrong shape")
         if not infinite and not np.isfinite(tensor.numpy()).all():
@@ -126,11 +119,7 @@ class StateReader:
 
 
 def scaler_state(scaler: Scaler | None, runtime: Runtime) -> State:
-    return (
-        {}
-        if scaler is None
-        else {"shift": runtime.tensor(scaler.shift), "factor": runtime.tensor(scaler.factor)}
-    )
+    return {} if scaler is None else {"shift": runtime.tensor(scaler.shift), "factor": runtime.tensor(scaler.factor)}
 
 
 def scaler_of(state: State) -> Scaler | None:

@@ -82,15 +82,11 @@ def _are_counts(X: Matrix, filled_real: np.ndarray, filled: np.ndarray, high: np
     """Whether the columns that are not indicators look like word counts or tf-idf, and are no side show."""
     if filled_real.mean() >= 0.5 or filled_real.sum() < filled.sum() / 4:
         return False
-    return X.sparse and bool(
-        high.max() <= 1 or len(filled_real) > 100 or (X.values == X.values.round()).all()
-    )
+    return X.sparse and bool(high.max() <= 1 or len(filled_real) > 100 or (X.values == X.values.round()).all())
 
 
 def _pieces(X: Matrix, rows: int) -> list[slice]:
-    return threads.spans(
-        rows, int((_SPARSE_VALUES_A_PIECE if X.sparse else _DENSE_VALUES_A_PIECE) / (1 + X.row_size))
-    )
+    return threads.spans(rows, int((_SPARSE_VALUES_A_PIECE if X.sparse else _DENSE_VALUES_A_PIECE) / (1 + X.row_size)))
 
 
 def _terms(parts: Sequence[Likelihood], X: Matrix) -> Iterator[Matrix]:
@@ -103,9 +99,7 @@ def _count(
     """Every term's sums and then the class sizes, each [count, 1, classes, ...], over `rows` (None for all)."""
     classes = len(data.classes)
     widths = [len(part.columns) for part in parts for _ in range(part.term_count)]
-    memory.require(
-        8 * _TABLES_AT_ONCE * classes * sum(widths), "the table of counts", "use fewer features or classes"
-    )
+    memory.require(8 * _TABLES_AT_ONCE * classes * sum(widths), "the table of counts", "use fewer features or classes")
     sums = [runtime.zeros(count * classes, width, dtype=runtime.precise) for width in widths]
     chosen = slice(None) if rows is None else rows
     cells = groups.astype(np.int64) * classes + data.labels[chosen]
@@ -151,9 +145,7 @@ def _tables(
 def _joint(
     parts: Sequence[Likelihood], tables: Sequence[Tensor], X: Matrix, runtime: Runtime, folds: Any = None
 ) -> Tensor:
-    first, *others = (
-        linear_scores(term, table, runtime, folds=folds) for term, table in zip(_terms(parts, X), tables)
-    )
+    first, *others = (linear_scores(term, table, runtime, folds=folds) for term, table in zip(_terms(parts, X), tables))
     for scores in others:
         first += scores
     return first
@@ -200,14 +192,13 @@ class Bayes(Learner[BayesSettings]):
             if part.centre is not None:
                 state[f"{part.name}_centre"] = runtime.tensor(part.centre, runtime.precise)
             if not np.isfinite(host(state[f"{part.name}_weights"])).all():
-                raise ValueError(
-                    "the features' values are too large or too small for naive Bayes; rescale them"
-                )
+                raise ValueError("the features' values are too large or too small for naive Bayes; rescale them")
         runtime.advance(1)
         return state
 
     def scores(self, state: State, settings: BayesSettings, X: Matrix, runtime: Runtime) -> Tensor:
-        parts, tables = [], []
+        parts: list[Likelihood] = []
+        tables: list[Tensor] = []
         for name, kind in KINDS.items():
             if f"{name}_columns" in state:
                 centre = state.get(f"{name}_centre")
@@ -228,12 +219,7 @@ class Bayes(Learner[BayesSettings]):
         ):
             self._leave_one_out(parts[-1], data, folds, candidates, runtime, out)
             return
-        fit_bytes = (
-            8
-            * _TABLES_AT_ONCE
-            * len(data.classes)
-            * sum(len(part.columns) * part.term_count for part in parts)
-        )
+        fit_bytes = 8 * _TABLES_AT_ONCE * len(data.classes) * sum(len(part.columns) * part.term_count for part in parts)
         fits = max(1, min(runtime.budget // 2, 1 << 28) // fit_bytes)
         totals = None
         for span in threads.spans(len(folds), fits // len(candidates)):
@@ -251,9 +237,7 @@ class Bayes(Learner[BayesSettings]):
                     out[folds.slots(span), chosen],
                 )
                 for piece in _pieces(data.X, len(some.rows)):
-                    joint = _joint(
-                        parts, tables, data.X.take(some.rows[piece]), runtime, some.fold_of_slot[piece]
-                    )
+                    joint = _joint(parts, tables, data.X.take(some.rows[piece]), runtime, some.fold_of_slot[piece])
                     target[piece] = _normalised(joint.view(len(joint), -1, data.outputs))
             runtime.advance(len(some) / len(folds))
 
@@ -269,9 +253,7 @@ class Bayes(Learner[BayesSettings]):
         """Leaving a row out changes only its own class's score, and at the cost of its non-zeros."""
         counts = _count([part], data, None, np.zeros(len(data), np.int32), 1, runtime)
         sums, sizes = counts
-        for chosen in threads.spans(
-            len(candidates), runtime.budget // 2 // (8 * _TABLES_AT_ONCE * sums.numel())
-        ):
+        for chosen in threads.spans(len(candidates), runtime.budget // 2 // (8 * _TABLES_AT_ONCE * sums.numel())):
             some = candidates[chosen]
             tables, alpha = _tables([part], counts, data, some, per_class=True), _smoothing(part, some, sums)
             cells = len(some) * (data.X.row_size + len(data.classes))

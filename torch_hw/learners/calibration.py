@@ -34,9 +34,7 @@ def from_log_odds(scores: np.ndarray) -> np.ndarray:
     return -np.logaddexp(0, scores * np.array([1, -1], scores.dtype)) if scores.shape[1] == 1 else scores
 
 
-def calibrate(
-    scores: np.ndarray, labels: np.ndarray, classes: int, weights: np.ndarray | None
-) -> Calibration:
+def calibrate(scores: np.ndarray, labels: np.ndarray, classes: int, weights: np.ndarray | None) -> Calibration:
     """The intercepts stay only if the data calls for them, so that labels and probabilities otherwise agree."""
     counts = np.bincount(labels, minlength=classes)
     rows, masses = _thin(labels, counts, weights)
@@ -53,16 +51,12 @@ def calibrate(
     if full[0] <= 0:  # scores that are no better than chance must not be read upside down
         return Calibration(0.0, fit.minimise(np.zeros(classes + 1), slice(1, None))[0][1:])
     plain, plain_loss = fit.minimise(np.append(full[0], np.zeros(classes)), slice(1))
-    needed = plain[0] <= 0 or 2 * (plain_loss - loss) > (classes - 1) * np.log(
-        counts.sum()
-    )  # Schwarz's criterion
+    needed = plain[0] <= 0 or 2 * (plain_loss - loss) > (classes - 1) * np.log(counts.sum())  # Schwarz's criterion
     chosen = full if needed else plain
     return Calibration(float(chosen[0] / unit), chosen[1:])
 
 
-def _thin(
-    labels: np.ndarray, counts: np.ndarray, weights: np.ndarray | None
-) -> tuple[np.ndarray, np.ndarray]:
+def _thin(labels: np.ndarray, counts: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
     """Evenly spaced rows of each class, with masses that restore the classes' shares."""
     most = max(_LEAST_ROWS_A_CLASS, _CELLS // len(counts) ** 2)
     by_class = np.split(np.argsort(labels.astype(np.int16), kind="stable"), np.cumsum(counts)[:-1])

@@ -24,11 +24,14 @@ _FEATURES_A_PIECE = 1 << 20
 
 
 @dataclass(eq=False, repr=False)
-class EnsembleSettings(sgd.SgdSettings):
+class _TreeSettings:
     n_trees: int = options.option(100, options.whole(1, 100_000), "number of trees")
     max_depth: int = options.option(8, options.whole(1, 10_000), "depth limit of each tree")
-    C: Any = sgd.penalty()
-    rho0: Any = sgd.first_rate()
+
+
+@dataclass(eq=False, repr=False)
+class EnsembleSettings(sgd.SgdSettings, _TreeSettings):
+    """The trees' settings, and then the SVM's."""
 
 
 def forest_of(state: State) -> Forest:
@@ -54,9 +57,7 @@ class Ensemble(Learner[EnsembleSettings]):
         return settings.n_trees * data.outputs + settings.fit_intercept
 
     def default_axes(self, settings: EnsembleSettings, data: Dataset) -> dict[str, list[Any]]:
-        return {"max_depth": list(CLASSIC_DEPTHS)} | sgd.default_axes(
-            settings, len(data), self._q(settings, data)
-        )
+        return {"max_depth": list(CLASSIC_DEPTHS)} | sgd.default_axes(settings, len(data), self._q(settings, data))
 
     def settle(self, settings: EnsembleSettings, data: Dataset, point: dict[str, Any]) -> EnsembleSettings:
         settings = sgd.settle(settings, point, len(data), lambda settled: self._q(settled, data))
@@ -71,16 +72,12 @@ class Ensemble(Learner[EnsembleSettings]):
         width = settings.n_trees * data.outputs
         return sgd.seconds(len(data), width, width, settings.epochs, fits * data.outputs)
 
-    def _grow(
-        self, data: Dataset, rows: Any, settings: EnsembleSettings, depth: int, runtime: Runtime
-    ) -> Forest:
+    def _grow(self, data: Dataset, rows: Any, settings: EnsembleSettings, depth: int, runtime: Runtime) -> Forest:
         X, labels = data.X.take(rows), data.labels[rows]
         return grow(X, labels, len(data.classes), settings.n_trees, depth, settings.random_state, runtime)
 
     def fit(self, data: Dataset, settings: EnsembleSettings, runtime: Runtime, trace: bool) -> State:
-        forest = self._grow(
-            data, slice(0, len(data)), settings, settings.max_depth, runtime.part(_GROWING_SHARE)
-        )
+        forest = self._grow(data, slice(0, len(data)), settings, settings.max_depth, runtime.part(_GROWING_SHARE))
         (votes,) = forest.vote(data.X, [settings.max_depth], runtime)
         X = Matrix.dense(host(vote_features(votes, len(data.classes), runtime)))
         state = sgd.fit(X, data, settings, runtime.part(1 - _GROWING_SHARE), trace)

@@ -37,9 +37,7 @@ class Likelihood(ABC):
         """Of this likelihood's columns. A zero gives terms of zero, so sparse rows stay sparse."""
 
     @abstractmethod
-    def linear_form(
-        self, sums: list[Tensor], sizes: Tensor, smoothing: Tensor
-    ) -> tuple[list[Tensor], Tensor]:
+    def linear_form(self, sums: list[Tensor], sizes: Tensor, smoothing: Tensor) -> tuple[list[Tensor], Tensor]:
         """Each term's [folds, candidates, classes, columns] weights, and the [folds, candidates, classes] constant."""
 
 
@@ -58,16 +56,12 @@ class Bernoulli(Discrete):
         X = X.select_columns(self.columns)
         return [X if X.all_ones else X.with_values((X.values > 0).astype(X.values.dtype))]
 
-    def _form(
-        self, present: Tensor, absent: Tensor, sizes: Tensor, alpha: Tensor
-    ) -> tuple[list[Tensor], Tensor]:
+    def _form(self, present: Tensor, absent: Tensor, sizes: Tensor, alpha: Tensor) -> tuple[list[Tensor], Tensor]:
         log_absent = _log(absent + alpha)
         constant = log_absent.sum(3) - len(self.columns) * _log(sizes + 2 * alpha)[..., 0]
         return [_log(present + alpha).sub_(log_absent)], constant
 
-    def linear_form(
-        self, sums: list[Tensor], sizes: Tensor, smoothing: Tensor
-    ) -> tuple[list[Tensor], Tensor]:
+    def linear_form(self, sums: list[Tensor], sizes: Tensor, smoothing: Tensor) -> tuple[list[Tensor], Tensor]:
         return self._form(sums[0], sizes - sums[0], sizes, smoothing)
 
     def own_class_without_row(
@@ -84,17 +78,13 @@ class Multinomial(Discrete):
 
     def terms(self, X: Matrix) -> list[Matrix]:
         if not X.all_ones and X.values.min(initial=0) < 0:
-            raise ValueError(
-                "Negative values in data: multinomial naive Bayes takes counts; use kind gaussian"
-            )
+            raise ValueError("Negative values in data: multinomial naive Bayes takes counts; use kind gaussian")
         return [X.select_columns(self.columns)]
 
     def _log_total(self, totals: Tensor, alpha: Tensor) -> Tensor:
         return _log(totals + alpha * len(self.columns))
 
-    def linear_form(
-        self, sums: list[Tensor], sizes: Tensor, smoothing: Tensor
-    ) -> tuple[list[Tensor], Tensor]:
+    def linear_form(self, sums: list[Tensor], sizes: Tensor, smoothing: Tensor) -> tuple[list[Tensor], Tensor]:
         weights = _log(sums[0] + smoothing).sub_(self._log_total(sums[0].sum(3, keepdim=True), smoothing))
         return [weights], weights.new_zeros(weights.shape[:3])
 
@@ -122,9 +112,7 @@ class Gaussian(Likelihood):
         X = X.astype(np.float64) if self.centre is None else Scaler(self.centre, np.ones(X.width)).apply(X)
         return [X, X.with_values(np.square(X.values))]
 
-    def linear_form(
-        self, sums: list[Tensor], sizes: Tensor, smoothing: Tensor
-    ) -> tuple[list[Tensor], Tensor]:
+    def linear_form(self, sums: list[Tensor], sizes: Tensor, smoothing: Tensor) -> tuple[list[Tensor], Tensor]:
         def moments(totals: Tensor, squares: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
             counts = counts.clamp(min=_SMALLEST_COUNT)
             mean = totals / counts
@@ -132,13 +120,9 @@ class Gaussian(Likelihood):
 
         mean, variance = moments(sums[0], sums[1], sizes)
         # As in scikit-learn, every variance is raised by a share of the largest column variance.
-        largest = moments(*(tensor.sum(2, keepdim=True) for tensor in (*sums, sizes)))[1].amax(
-            3, keepdim=True
-        )
+        largest = moments(*(tensor.sum(2, keepdim=True) for tensor in (*sums, sizes)))[1].amax(3, keepdim=True)
         variance = variance + smoothing * torch.where(largest > 0, largest, 1 / smoothing)
-        constant = (
-            -(mean * mean / variance + variance.log()).sum(3) / 2 - len(self.columns) * math.log(math.tau) / 2
-        )
+        constant = -(mean * mean / variance + variance.log()).sum(3) / 2 - len(self.columns) * math.log(math.tau) / 2
         return [mean / variance, -0.5 / variance], constant
 
 

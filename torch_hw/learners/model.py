@@ -32,9 +32,7 @@ def runtime_on(device: torch.device, settings: Settings, progress: Progress | No
     budget = memory.default_budget(device) if settings.memory_budget == "auto" else settings.memory_budget
     if device.type == "mps" and settings.dtype == "float64":
         raise ValueError("device mps has no float64; use dtype float32 or device cpu")
-    return Runtime(
-        device, getattr(torch, settings.dtype), choose_backend(settings.backend, device), budget, progress
-    )
+    return Runtime(device, getattr(torch, settings.dtype), choose_backend(settings.backend, device), budget, progress)
 
 
 def choose_device(learner: Learner[Any], settings: Settings, data: Dataset, fits: int) -> torch.device:
@@ -44,9 +42,7 @@ def choose_device(learner: Learner[Any], settings: Settings, data: Dataset, fits
     gains = on_cpu / min(threads.count(), fits * data.outputs) > _GPU_START_SECONDS + on_gpu
     if gains and torch.cuda.is_available():
         device = named_device("cuda")
-        if choose_backend(settings.backend, device) == "triton" and 2 * data.X.nbytes < memory.default_budget(
-            device
-        ):
+        if choose_backend(settings.backend, device) == "triton" and 2 * data.X.nbytes < memory.default_budget(device):
             return device
     return CPU
 
@@ -103,9 +99,7 @@ class Model:
     def inputs(self, X: Matrix) -> Matrix:
         """Rows as the learner must get them. Its compiled loops rely on this check of the width."""
         if X.width != self.width:
-            raise ValueError(
-                f"X has {X.width} features, but the model is expecting {self.width} features as input"
-            )
+            raise ValueError(f"X has {X.width} features, but the model is expecting {self.width} features as input")
         X = X if self.columns is None else X.select_columns(self.columns)
         return X if self.fill is None else apply_fill(X, self.fill)
 
@@ -118,9 +112,7 @@ class Model:
         if self.calibration is not None:
             return self.calibration.probabilities(scores)
         if not self.has_probabilities:
-            raise ValueError(
-                "this model has no probabilities; a search (cv.py or GridSearch) calibrates them"
-            )
+            raise ValueError("this model has no probabilities; a search (cv.py or GridSearch) calibrates them")
         return np.exp(from_log_odds(scores))
 
     def host_scores(self, X: Matrix) -> np.ndarray:

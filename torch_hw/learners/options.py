@@ -7,10 +7,9 @@ import math
 import re
 import secrets
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields
-from functools import cache
+from dataclasses import dataclass, field
 from numbers import Integral, Real
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
@@ -22,11 +21,9 @@ Check = Callable[[Any], Any]
 _SIZE = re.compile(r"(\d+\.?\d*)\s*(?:([kmgt])(i?))?b?", re.IGNORECASE)
 
 
-def option(default: Any, check: Check, help: str, tunable: bool = True, kw_only: bool = False) -> Any:
+def option(default: Any, check: Check, help: str, tunable: bool = True, **more: Any) -> Any:
     """`tunable` says whether it may be an axis of a grid."""
-    return field(
-        default=default, kw_only=kw_only, metadata={"check": check, "help": help, "tunable": tunable}
-    )
+    return field(default=default, metadata={"check": check, "help": help, "tunable": tunable}, **more)
 
 
 def number(wanted: str, accepts: Callable[[float], bool], auto: bool = False) -> Check:
@@ -36,7 +33,7 @@ def number(wanted: str, accepts: Callable[[float], bool], auto: bool = False) ->
         if (
             isinstance(value, bool)
             or not isinstance(value, Real)
-            or not abs(value) < 1e300
+            or not -1e300 < cast(float, value) < 1e300
             or not accepts(float(value))
         ):
             raise ValueError(wanted + (" or auto" if auto else ""))
@@ -77,9 +74,7 @@ def boolean(value: Any) -> bool:
 def _seed(value: Any) -> int:
     if value is None:
         return secrets.randbits(31)
-    return (
-        int(value.randint(2**31)) if isinstance(value, np.random.RandomState) else whole(0, 2**63 - 1)(value)
-    )
+    return int(value.randint(2**31)) if isinstance(value, np.random.RandomState) else whole(0, 2**63 - 1)(value)
 
 
 def _device(value: Any) -> str:
@@ -103,12 +98,8 @@ def _size(value: Any) -> int | str:
 def _class_weight(value: Any) -> Any:
     if value is None or (isinstance(value, str) and value == "balanced"):
         return value
-    if isinstance(value, Mapping) and all(
-        isinstance(w, Real) and 0 <= float(w) < math.inf for w in value.values()
-    ):
-        return {
-            label.item() if isinstance(label, np.generic) else label: float(w) for label, w in value.items()
-        }
+    if isinstance(value, Mapping) and all(isinstance(w, Real) and 0 <= float(w) < math.inf for w in value.values()):
+        return {label.item() if isinstance(label, np.generic) else label: float(w) for label, w in value.items()}
     raise ValueError("balanced, or a weight of 0 or more for each label")
 
 
@@ -121,34 +112,19 @@ def scale() -> Any:
 
 
 def shuffle() -> Any:
-    return option(True, boolean, "visit the rows in the file's order, not in a fresh random one each epoch")
-
-
-def random_state(kw_only: bool = False) -> Any:
-    return option(0, _seed, "seed of the folds, the orders and the trees' samples", kw_only=kw_only)
-
-
-def device() -> Any:
-    return option(
-        "auto", _device, "auto (a GPU only for large jobs), cpu, cuda, cuda:N or mps", tunable=False
-    )
-
-
-def dtype() -> Any:
-    return option("float32", _dtype, "float32 or float64", tunable=False)
+    return option(True, boolean, "visit the rows in the file's order, not in a fresh random one each epoch", kw_only=True)
 
 
 def class_weight() -> Any:
     return option(None, _class_weight, "balanced, or LABEL=WEIGHT for any of the labels", kw_only=True)
 
 
-@cache
-def options_of(settings: type) -> dict[str, Any]:
-    """A settings class's fields by name, in the order of its constructor."""
-    return {item.name: item for item in sorted(fields(settings), key=lambda item: bool(item.kw_only))}
+def options_of(settings: "type[Settings]") -> dict[str, Any]:
+    """A settings class's fields by name."""
+    return settings.__dataclass_fields__
 
 
-def check_value(settings: type, name: str, value: Any) -> Any:
+def check_value(settings: "type[Settings]", name: str, value: Any) -> Any:
     try:
         return options_of(settings)[name].metadata["check"](value)
     except ValueError as wanted:
@@ -159,22 +135,20 @@ def check_value(settings: type, name: str, value: Any) -> Any:
 class Settings:
     """What every learner has. Nothing is checked on construction, as scikit-learn requires."""
 
-    random_state: Any = random_state(kw_only=True)
-    device: Any = device()
-    dtype: Any = dtype()
+    random_state: Any = option(0, _seed, "seed of the folds, the orders and the trees' samples")
+    device: Any = option("auto", _device, "auto (a GPU only for large jobs), cpu, cuda, cuda:N or mps", tunable=False)
+    dtype: Any = option("float32", _dtype, "float32 or float64", tunable=False)
     memory_budget: Any = option(
         "auto",
         _size,
         "memory for working tensors, such as 2GB; larger jobs run in chunks",
-        tunable=False,
-        kw_only=True,
+        tunable=False
     )
     backend: str = option(
         "auto",
         one_of("auto", "torch", "triton"),
         "auto (Numba on the CPU, Triton on CUDA), torch or triton",
-        tunable=False,
-        kw_only=True,
+        tunable=False
     )
 
     @classmethod

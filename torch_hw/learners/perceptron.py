@@ -44,9 +44,7 @@ class PerceptronSettings(options.Settings):
     degree: int = options.option(3, options.whole(1, 100), "of the polynomial kernel")
     coef0: float = options.option(1.0, options.FINITE, "the polynomial kernel's constant")
     epochs: int = options.epochs()
-    average: bool = options.option(
-        True, options.boolean, "predict with the last alpha, not its average over all steps"
-    )
+    average: bool = options.option(True, options.boolean, "predict with the last alpha, not its average over all steps")
     scale: str = options.scale()
     shuffle: bool = options.shuffle()
 
@@ -82,9 +80,7 @@ class Perceptron(Learner[PerceptronSettings]):
         gammas = [rounded(self._natural_gamma(settings, data) * times) for times in (0.1, 0.3, 1, 3, 10, 30)]
         return {"gamma": gammas} | ({"degree": [2, 3, 4]} if settings.kernel == "poly" else {})
 
-    def settle(
-        self, settings: PerceptronSettings, data: Dataset, point: dict[str, Any]
-    ) -> PerceptronSettings:
+    def settle(self, settings: PerceptronSettings, data: Dataset, point: dict[str, Any]) -> PerceptronSettings:
         settings = replace(settings, **point)
         if len(data) > MOST_ROWS:
             raise ValueError(
@@ -133,9 +129,7 @@ class Perceptron(Learner[PerceptronSettings]):
         X = scaled(data.X, scaler)
         ((_, _, tally),) = self._train(X, data, Folds.whole(len(X)), [settings], runtime)
         if not np.isfinite(host(tally.scores)).all():
-            raise ValueError(
-                f"the kernel's values are not finite in {settings.dtype}; {self.cure_for_divergence}"
-            )
+            raise ValueError(f"the kernel's values are not finite in {settings.dtype}; {self.cure_for_divergence}")
         support = tally.alpha.any(0).nonzero()[:, 0]
         rows = host(support)
         alpha = (tally.mean_alpha if settings.average else tally.alpha)[:, support].T
@@ -151,10 +145,7 @@ class Perceptron(Learner[PerceptronSettings]):
 
     def scores(self, state: State, settings: PerceptronSettings, X: Matrix, runtime: Runtime) -> Tensor:
         if settings.kernel == "precomputed":
-            return (
-                runtime.tensor(X.select_columns(host(state["support"])).to_dense().values)
-                @ state["coefficients"]
-            )
+            return runtime.tensor(X.select_columns(host(state["support"])).to_dense().values) @ state["coefficients"]
         kernel = _kernel(settings)
         points = Points(support_rows(state, X.width), [kernel], runtime)
         return expand(points, kernel, state["coefficients"], scaled(X, scaler_of(state)))
@@ -184,9 +175,7 @@ class Perceptron(Learner[PerceptronSettings]):
 
     def check(self, state: StateReader, settings: PerceptronSettings, width: int, classes: int) -> None:
         outputs = output_count(classes)
-        count = len(
-            state.read_columns("support", width if settings.kernel == "precomputed" else MOST_ROWS, "support")
-        )
+        count = len(state.read_columns("support", width if settings.kernel == "precomputed" else MOST_ROWS, "support"))
         state.read("alpha", count, outputs, dtype=torch.int32)
         state.read("coefficients", count, outputs)
         state.read("mistakes", "epochs", outputs, dtype=torch.int64)

@@ -34,28 +34,12 @@ _GRID_SIDE = 6
 _LANES_A_THREAD = 256  # enough to keep threads evenly busy; larger batches only hold more memory
 
 
-def penalty() -> Any:
-    return options.option(
-        "auto", options.POSITIVE_OR_AUTO, "weight of the mean hinge loss against the regulariser"
-    )
-
-
-def first_rate() -> Any:
-    return options.option("auto", options.POSITIVE_OR_AUTO, "the first learning rate")
-
-
-def fit_intercept() -> Any:
-    return options.option(
-        True, options.boolean, "leave out the constant feature that serves as the intercept"
-    )
-
-
-@dataclass(eq=False, repr=False, kw_only=True)
+@dataclass(eq=False, repr=False)
 class SgdSettings(options.Settings):
-    C: Any = penalty()
-    rho0: Any = first_rate()
+    C: Any = options.option("auto", options.POSITIVE_OR_AUTO, "weight of the mean hinge loss against the regulariser")
+    rho0: Any = options.option("auto", options.POSITIVE_OR_AUTO, "the first learning rate")
     epochs: int = options.epochs()
-    fit_intercept: bool = fit_intercept()
+    fit_intercept: bool = options.option(True, options.boolean, "leave out the intercept, a constant feature of 1")
     shuffle: bool = options.shuffle()
 
 
@@ -112,9 +96,7 @@ def _class_weights(data: Dataset, folds: Folds, setting: Any) -> np.ndarray:
     return class_weights(setting, data.classes, folds.training_totals(data))
 
 
-def _lanes(
-    X: Matrix, data: Dataset, folds: Folds, candidates: Sequence[SgdSettings], class_weight: Any
-) -> SvmLanes:
+def _lanes(X: Matrix, data: Dataset, folds: Folds, candidates: Sequence[SgdSettings], class_weight: Any) -> SvmLanes:
     """A lane for each (fold, candidate, output), in that order."""
     fold, candidate, output = np.indices((len(folds), len(candidates), data.outputs), np.int32).reshape(3, -1)
     C, rho0 = np.array([(settings.C, settings.rho0) for settings in candidates])[candidate].T
@@ -126,9 +108,7 @@ def _lanes(
 def _lane_bytes(X: Matrix, data: Dataset, runtime: Runtime) -> int:
     """Of the lanes of one candidate in one fold, which are never parted."""
     size = data.outputs * svm.lane_bytes(X.width, len(data.classes), runtime)
-    memory.require(
-        size, f"weights for {X.width:,} features and {len(data.classes)} classes", "use fewer of either"
-    )
+    memory.require(size, f"weights for {X.width:,} features and {len(data.classes)} classes", "use fewer of either")
     return size
 
 
@@ -143,9 +123,7 @@ def fit(
             objective.append(_objective(lanes, data, weights, runtime))
     if not np.isfinite(host(weights)).all():
         raise ValueError(f"training diverged with rho0={settings.rho0:g} and C={settings.C:g}; lower rho0")
-    return {"weights": weights} | (
-        {"objective": runtime.tensor(np.array(objective), runtime.dtype)} if trace else {}
-    )
+    return {"weights": weights} | ({"objective": runtime.tensor(np.array(objective), runtime.dtype)} if trace else {})
 
 
 def _objective(lanes: SvmLanes, data: Dataset, weights: Tensor, runtime: Runtime) -> float:
@@ -181,9 +159,7 @@ def _batches(groups: Iterable[Group], data: Dataset, runtime: Runtime) -> Iterat
         units = max(1, runtime.budget // 2 // unit)
         for some_folds in threads.spans(len(folds), units // len(candidates)):
             for some in threads.spans(len(candidates), units):
-                piece = Group(
-                    X, folds.subset(some_folds), candidates[some], out[folds.slots(some_folds), some]
-                )
+                piece = Group(X, folds.subset(some_folds), candidates[some], out[folds.slots(some_folds), some])
                 count = len(piece.folds) * len(piece.candidates)
                 batch.append(piece)
                 size, lanes = size + copy + unit * count, lanes + count * data.outputs
@@ -219,7 +195,5 @@ def _score_batch(batch: list[Group], data: Dataset, runtime: Runtime, class_weig
 def _zero_or_nan(weights: Tensor) -> Tensor:
     if weights.device.type != "cpu":
         return weights.sum(0) * 0
-    with np.errstate(
-        over="ignore", invalid="ignore"
-    ):  # NumPy, since torch's threads would spin on afterwards
+    with np.errstate(over="ignore", invalid="ignore"):  # NumPy, since torch's threads would spin on afterwards
         return torch.from_numpy(weights.numpy().sum(0) * 0)

@@ -18,10 +18,6 @@ from torch_hw.runtime.context import Runtime, host
 
 @dataclass(eq=False, repr=False)
 class SvmSettings(sgd.SgdSettings):
-    C: Any = sgd.penalty()
-    rho0: Any = sgd.first_rate()
-    epochs: int = options.epochs()
-    fit_intercept: bool = sgd.fit_intercept()
     scale: str = options.scale()
     class_weight: Any = options.class_weight()
 

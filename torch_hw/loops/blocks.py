@@ -52,6 +52,10 @@ class DeviceLanes:
         return rows, self.signs.index_select(1, self.labels[rows]), trains
 
 
+def _gains_from_a_graph(runtime: Runtime, steps: int) -> bool:
+    return runtime.device.type == "cuda" and steps >= _STEPS_WORTH_A_GRAPH
+
+
 class Stepper:
     """Feeds an order to `step` in pieces of one size, padded with -1.
 
@@ -62,8 +66,7 @@ class Stepper:
     def __init__(self, step: Callable[[Tensor], None], size: int, course: Course, runtime: Runtime) -> None:
         self.step, self.size, self.runtime = step, size, runtime.part(1 / course.visits)
         self.piece = torch.full((size,), -1, device=runtime.device)
-        replays = runtime.device.type == "cuda" and course.visits >= _STEPS_WORTH_A_GRAPH * size
-        self.graph = self._record() if replays else None
+        self.graph = self._record() if _gains_from_a_graph(runtime, course.visits // size) else None
 
     def _record(self) -> torch.cuda.CUDAGraph:
         with torch.cuda.device(self.runtime.device):

@@ -72,9 +72,7 @@ def _measure(
             high[column] = x if x > high[column] else high[column]
 
 
-def add_rows(
-    sums: Tensor, X: Matrix, groups: np.ndarray, weights: np.ndarray | None, runtime: Runtime
-) -> None:
+def add_rows(sums: Tensor, X: Matrix, groups: np.ndarray, weights: np.ndarray | None, runtime: Runtime) -> None:
     """Add each row, times its weight, to row `groups[row]` of the contiguous [groups, columns] `sums`."""
     if runtime.backend == "numba":
         _add_rows(*X.arrays, groups, weights, sums.numpy())
@@ -91,9 +89,7 @@ def add_rows(
 
 
 @jit
-def _add_rows(
-    indptr: Any, indices: Any, values: Any, width: int, groups: Any, weights: Any, sums: Any
-) -> None:
+def _add_rows(indptr: Any, indices: Any, values: Any, width: int, groups: Any, weights: Any, sums: Any) -> None:
     for row in range(len(groups)):
         target = sums[groups[row]]
         weight = 1.0 if weights is None else weights[row]

@@ -42,9 +42,7 @@ class Tally(NamedTuple):
     mistakes: Tensor  # [epochs, lanes]
 
 
-def train(
-    gram: GramMatrices, lanes: Lanes, course: Course, runtime: Runtime, mean_scores: bool
-) -> Iterator[Tally]:
+def train(gram: GramMatrices, lanes: Lanes, course: Course, runtime: Runtime, mean_scores: bool) -> Iterator[Tally]:
     """One tally for each of the kernels."""
     if runtime.backend == "numba" and gram.base is not None:
         share = runtime.part(1 / len(gram.kernels))
@@ -57,9 +55,7 @@ def _mean_alpha(alpha: Tensor, waited: Tensor, steps: Tensor, runtime: Runtime) 
     return (alpha * steps - waited).to(runtime.dtype) / steps
 
 
-def _train_directly(
-    matrix: Tensor, lanes: Lanes, course: Course, runtime: Runtime, mean_scores: bool
-) -> Tally:
+def _train_directly(matrix: Tensor, lanes: Lanes, course: Course, runtime: Runtime, mean_scores: bool) -> Tally:
     rows = len(matrix)
     scores = runtime.zeros(len(lanes), rows)
     alpha, waited = np.zeros(scores.shape, np.int32), np.zeros(scores.shape, np.int64)
@@ -85,9 +81,7 @@ def _train_directly(
     counts = torch.from_numpy(alpha)
     mean = _mean_alpha(counts, torch.from_numpy(waited), torch.from_numpy(steps)[:, None], runtime)
     signs = runtime.tensor(lanes.signs[course.labels].T, runtime.dtype)
-    return Tally(
-        counts, mean, scores, (mean * signs) @ matrix if mean_scores else None, torch.from_numpy(mistakes)
-    )
+    return Tally(counts, mean, scores, (mean * signs) @ matrix if mean_scores else None, torch.from_numpy(mistakes))
 
 
 @jit

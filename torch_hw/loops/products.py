@@ -42,15 +42,11 @@ def linear_scores(
         lanes = simd.width(min(128 // weights.element_size(), 1 << (m.bit_length() - 1)))
         flat = scores.as_strided([(slots - 1) * scores.stride(0) + m], [1]).numpy()
         arrays = (*X.arrays, rows, folds, weights.contiguous().numpy(), flat, scores.stride(0), lanes)
-        threads.over_range(
-            lambda start, stop: _score(*arrays, start, stop), slots, slots * X.row_size * (1 + m / 8)
-        )
+        threads.over_range(lambda start, stop: _score(*arrays, start, stop), slots, slots * X.row_size * (1 + m / 8))
         return scores
     starts = [0, slots] if folds is None else np.searchsorted(folds, np.arange(fold_count + 1)).tolist()
     for fold, (first, last) in enumerate(pairwise(starts)):
-        for piece in threads.spans(
-            last - first, int(min(_VALUES_A_PIECE, runtime.budget / 16) / (1 + X.row_size))
-        ):
+        for piece in threads.spans(last - first, int(min(_VALUES_A_PIECE, runtime.budget / 16) / (1 + X.row_size))):
             span = slice(first + piece.start, first + piece.stop)
             part = X.take(span if rows is None else rows[span])
             values, table = runtime.tensor(part.values, weights.dtype), weights[:, fold]
@@ -99,9 +95,7 @@ def _score(
         start, stop = bounds(indptr, slot if rows is None else rows[slot], width)
         fold = 0 if folds is None else folds[slot]
         for lane in range(0, m, len(lanes)):
-            lane = (
-                lane if lane + len(lanes) <= m else m - len(lanes)
-            )  # the last vector overlaps the one before
+            lane = lane if lane + len(lanes) <= m else m - len(lanes)  # the last vector overlaps the one before
             sums = simd.load(weights, width * stride + fold * m + lane, lanes)
             for at in range(start, stop):
                 column, x = entry(indices, values, start, at)

@@ -60,9 +60,7 @@ class _Batch:
             self.weights.addcmul_(self.weights, lost, value=-1).baddbmm_(x[block].mT, taken)
 
 
-def train(
-    problems: Sequence[SvmLanes], course: Course, runtime: Runtime, trace: bool
-) -> Iterator[list[Tensor]]:
+def train(problems: Sequence[SvmLanes], course: Course, runtime: Runtime, trace: bool) -> Iterator[list[Tensor]]:
     batches = []
     for _, alike in groupby(problems, lambda lanes: (len(lanes), lanes.X.width)):
         groups = list(alike)

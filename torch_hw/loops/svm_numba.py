@@ -37,9 +37,7 @@ def _tilings(X: Matrix, lanes: int) -> Iterator[list[_Shape]]:
     for family in (_ACROSS_LANES,) if X.sparse else (_ACROSS_LANES, _ALONG_ROWS):
         if X.values.itemsize == 8:  # the same registers hold half as many
             family = tuple(
-                shape._replace(pack=shape.pack // 2)
-                if shape.pack > 1
-                else shape._replace(lanes=-(-shape.lanes // 2))
+                shape._replace(pack=shape.pack // 2) if shape.pack > 1 else shape._replace(lanes=-(-shape.lanes // 2))
                 for shape in family
             )
         for shape in family:
@@ -83,9 +81,7 @@ class _Tile:
             runtime.advance((span.stop - span.start) / course.visits)
 
 
-def train(
-    problems: Sequence[SvmLanes], course: Course, runtime: Runtime, trace: bool
-) -> Iterator[list[Tensor]]:
+def train(problems: Sequence[SvmLanes], course: Course, runtime: Runtime, trace: bool) -> Iterator[list[Tensor]]:
     weights = [runtime.zeros(lanes.X.width + 1, len(lanes)) for lanes in problems]
     workers = -(-threads.count() // len(problems))
     tiles = []

@@ -146,9 +146,7 @@ def sweep(
         if packed is None:
             for at in range(start, stop):
                 column, x = entry(indices, values, start, at)
-                simd.store(
-                    vectors, column * count, simd.fma(x, step, simd.load(vectors, column * count, lanes))
-                )
+                simd.store(vectors, column * count, simd.fma(x, step, simd.load(vectors, column * count, lanes)))
         else:
             simd.store(state, STEP * count, step)
             remaining = simd.bits(step != 0)

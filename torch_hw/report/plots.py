@@ -75,16 +75,10 @@ def heat_map(results: Results) -> Figure:
     figure = Figure((max(5.5, 1 + across * width), 0.4 + down * height), layout="constrained")
     for at, panel in enumerate(shown, 1):
         axes = figure.add_subplot(down, across, at)
-        values = np.array(
-            [[np.nan if index is None else means[index] for index in row] for row in panel.cells]
-        )
+        values = np.array([[np.nan if index is None else means[index] for index in row] for row in panel.cells])
         texts = [
             [
-                ""
-                if index is None
-                else "diverged"
-                if np.isnan(means[index])
-                else score_text(means[index], metric, "")
+                "" if index is None else "diverged" if np.isnan(means[index]) else score_text(means[index], metric, "")
                 for index in row
             ]
             for row in panel.cells
@@ -131,9 +125,7 @@ def curves(by_name: Mapping[str, Sequence[float]], quantity: str) -> Figure:
     figure = Figure((1 + 4.3 * across, 0.4 + 2.9 * down), layout="constrained")
     for at, (name, values) in enumerate(by_name.items(), 1):
         axes, points = figure.add_subplot(down, across, at), np.array(values, float)
-        axes.plot(
-            np.arange(1, len(points) + 1), points, marker="o" if len(points) <= 50 else None, markersize=3
-        )
+        axes.plot(np.arange(1, len(points) + 1), points, marker="o" if len(points) <= 50 else None, markersize=3)
         axes.set(
             xlabel="epoch",
             ylabel=quantity,

@@ -71,9 +71,7 @@ def held_back_results(model: Model, X: Matrix, labels: np.ndarray, metric: Metri
     }
     if metric:
         results["test_score"] = metric.overall(scores, labels)
-    return results | model.learner.test_details(
-        model.state, model.settings, model.inputs(X), labels, model.runtime
-    )
+    return results | model.learner.test_details(model.state, model.settings, model.inputs(X), labels, model.runtime)
 
 
 def is_number(value: float | None) -> bool:
@@ -103,9 +101,7 @@ def panels(grid: Sequence[dict[str, Any]]) -> list[Panel]:
     groups: dict[tuple[Any, ...], dict[tuple[Any, Any], int]] = {}
     for index, cell in enumerate(grid):
         point = cell["point"]
-        groups.setdefault(tuple(map(point.get, varying[:-2])), {})[
-            point.get(row_axis), point.get(column_axis)
-        ] = index
+        groups.setdefault(tuple(map(point.get, varying[:-2])), {})[point.get(row_axis), point.get(column_axis)] = index
     found = []
     for fixed, at in groups.items():
         rows, columns = (list(dict.fromkeys(side)) for side in zip(*at))

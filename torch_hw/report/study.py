@@ -39,22 +39,14 @@ def run_study(training: Training, test: tuple[Matrix, np.ndarray], seed: int, dt
 
     def searched(name: str, axes: Axes, **values: Any) -> Search:
         learner = LEARNERS[name]
-        settings = learner.settings.checked(
-            values | {"random_state": seed, "dtype": dtype, "epochs": SEARCH_EPOCHS}
-        )
+        settings = learner.settings.checked(values | {"random_state": seed, "dtype": dtype, "epochs": SEARCH_EPOCHS})
         prepared = Prepared.of(data, learner)
         grids = with_default_axes(learner, settings, prepared.filled, axes)
-        return search(
-            learner, prepared, candidates_of(learner, settings, prepared.filled, grids), plan, metric
-        )
+        return search(learner, prepared, candidates_of(learner, settings, prepared.filled, grids), plan, metric)
 
     def tested(result: Search, **changes: Any) -> Results:
         model = result.refit(training.schema, trace=True, **changes)
-        return (
-            model_results(model, data)
-            | search_results(result, metric, FOLDS)
-            | held_back_results(model, *test)
-        )
+        return model_results(model, data) | search_results(result, metric, FOLDS) | held_back_results(model, *test)
 
     svm = searched("svm", TEXTBOOK_AXES, fit_intercept=False, scale="none")
     trees = searched("ensemble", {"max_depth": list(CLASSIC_DEPTHS)} | TEXTBOOK_AXES, fit_intercept=False)

@@ -23,9 +23,7 @@ def grid_plots(study: Study) -> dict[str, Results]:
 
 
 def svm_runs(study: Study) -> dict[str, Results]:
-    return {"Linear SVM": study.svm} | {
-        f"SVM over trees of depth {depth}": r for depth, r in study.ensembles.items()
-    }
+    return {"Linear SVM": study.svm} | {f"SVM over trees of depth {depth}": r for depth, r in study.ensembles.items()}
 
 
 def _all_runs(study: Study) -> dict[str, Results]:
@@ -42,16 +40,12 @@ def wilson_interval(accuracy: float, rows: int) -> tuple[float, float]:
 
 def _best(results: Results) -> str:
     params = results["grid"][results["best_index"]]["params"]
-    return settings_text(
-        {name: value for name, value in params.items() if name not in ("max_depth", "average")}
-    )
+    return settings_text({name: value for name, value in params.items() if name not in ("max_depth", "average")})
 
 
 def _table(results: Results) -> str:
     rows = [[cell.strip() for cell in row] for row in grid_table(results, panels(results["grid"])[0])]
-    return markdown_table(
-        [[f"**{cell[:-1]}**" if cell.endswith("*") else cell for cell in row] for row in rows]
-    )
+    return markdown_table([[f"**{cell[:-1]}**" if cell.endswith("*") else cell for cell in row] for row in rows])
 
 
 def _search_and_refit(results: Results, plot: str) -> Iterator[str]:
@@ -72,10 +66,7 @@ def comparison_table(study: Study) -> list[list[str]]:
     return [
         ["Classifier", "CV accuracy", "Test accuracy", "95% interval"],
         row("Majority class", study.svm["majority_accuracy"], study.majority_test_accuracy),
-        *(
-            row(name, results["cv_score"], results["test_accuracy"])
-            for name, results in _all_runs(study).items()
-        ),
+        *(row(name, results["cv_score"], results["test_accuracy"]) for name, results in _all_runs(study).items()),
     ]
 
 

@@ -20,11 +20,7 @@ def summary(results: Results) -> str:
     if "grid" in results:
         metric = results["metric"]
         lines += [*_comparison(results), *_grid(results), ""]
-        spread = (
-            ""
-            if results["cv_std"] is None
-            else f" (sd {score_text(results['cv_std'], metric, '')} over folds)"
-        )
+        spread = "" if results["cv_std"] is None else f" (sd {score_text(results['cv_std'], metric, '')} over folds)"
         lines += [f"best: {chosen}", f"CV {metric}: {score_text(results['cv_score'], metric)}{spread}"]
         lines.append(f"majority-class baseline ({majority}): {score_text(results['majority_score'], metric)}")
     else:
@@ -62,10 +58,10 @@ def grid_table(
         entry = results["grid"][index]
         text = score_text(entry["mean"], results["metric"], "") if is_number(entry["mean"]) else "diverged"
         text += "*" if index == results["best_index"] else " "
-        return text + (value_text(entry["params"]["rho0"]).ljust(6) if "step" in entry["point"] else "")
+        return text + (value_text(entry["params"]["rho0"]).ljust(7) if "step" in entry["point"] else "")
 
     corner = " \\ ".join(filter(None, [panel.row_axis, panel.column_axis]))
-    pad = " " * (7 if "step" in results["grid"][0]["point"] else 1)
+    pad = " " * (8 if "step" in results["grid"][0]["point"] else 1)
     table = [[corner, *(value_text(value) + pad for value in panel.columns[columns])]]
     for value, indices in zip(panel.rows[rows], panel.cells[rows]):
         table.append([value_text(value) if panel.row_axis else "", *map(cell, indices[columns])])
@@ -83,28 +79,19 @@ def _grid(results: Results) -> Iterator[str]:
         return
     every = panels(grid)
     panel = next((panel for panel in every if panel.holds(best)), every[0])
-    row, column = next(
-        ((r, cells.index(best)) for r, cells in enumerate(panel.cells) if best in cells), (0, 0)
-    )
+    row, column = next(((r, cells.index(best)) for r, cells in enumerate(panel.cells) if best in cells), (0, 0))
     stepped = "step" in grid[best]["point"]
     rows = _window(len(panel.rows), row, _MOST_ROWS)
     columns = _window(len(panel.columns), column, 6 if stepped else _MOST_COLUMNS)
     table = grid_table(results, panel, rows, columns)
     where = f" at {settings_text(panel.fixed)}" if panel.fixed else ""
     yield ""
-    yield f"{results['folds']}-fold {metric}{where}" + (
-        ", each followed by its rho0 = step / C" if stepped else ""
-    )
+    yield f"{results['folds']}-fold {metric}{where}" + (", each followed by its rho0 = step / C" if stepped else "")
     yield from aligned(table)
     if 1 < len(every) <= 4:
         tops = [
             max(
-                (
-                    grid[i]["mean"]
-                    for row in p.cells
-                    for i in row
-                    if i is not None and is_number(grid[i]["mean"])
-                ),
+                (grid[i]["mean"] for row in p.cells for i in row if i is not None and is_number(grid[i]["mean"])),
                 default=None,
             )
             for p in every

@@ -40,10 +40,7 @@ def short_name(name: str) -> str:
 def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     """Lines with the first column set left and the others right."""
     widths = [max(map(len, column)) for column in zip(*rows)]
-    return [
-        "  " + "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
-        for row in rows
-    ]
+    return ["  " + "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in rows]
 
 
 def markdown_table(rows: Sequence[Sequence[str]]) -> str:

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from math import prod
+from typing import Any
 
 import numpy as np
 import torch
@@ -75,19 +76,9 @@ def named_device(name: str | torch.device) -> torch.device:
     if device.type == "cpu":
         return CPU
     present = torch.accelerator.current_accelerator(check_available=True)
-    if (
-        present is None
-        or present.type != device.type
-        or (device.index or 0) >= torch.accelerator.device_count()
-    ):
-        raise ValueError(
-            f"device {device} is not available to torch {torch.__version__} here; use cpu or auto"
-        )
-    return (
-        torch.device(device.type, torch.accelerator.current_device_index())
-        if device.index is None
-        else device
-    )
+    if present is None or present.type != device.type or (device.index or 0) >= torch.accelerator.device_count():
+        raise ValueError(f"device {device} is not available to torch {torch.__version__} here; use cpu or auto")
+    return torch.device(device.type, torch.accelerator.current_device_index()) if device.index is None else device
 
 
 def choose_backend(name: str, device: torch.device) -> str:
@@ -103,7 +94,8 @@ def choose_backend(name: str, device: torch.device) -> str:
 @contextmanager
 def exact_products(device: torch.device) -> Iterator[None]:
     """Keep TF32, bfloat16 and autocast out of matrix products, whatever the caller has switched on."""
-    matmul = torch.backends.cuda.matmul if device.type == "cuda" else torch.backends.mkldnn.matmul
+    library: Any = torch.backends.cuda if device.type == "cuda" else torch.backends.mkldnn
+    matmul = library.matmul
     before = matmul.fp32_precision
     casting = torch.is_autocast_enabled(device.type)
     reduced = before not in ("ieee", "none")

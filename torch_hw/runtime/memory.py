@@ -42,6 +42,5 @@ def require(size: float, what: str, remedy: str) -> None:
     """Refuse, before allocating it, something that cannot be cut smaller and cannot fit."""
     if size > host_limit():
         raise ValueError(
-            f"{what} would take {size / 1e9:,.1f} GB of memory and {host_limit() / 1e9:,.1f} GB "
-            f"can be used; {remedy}"
+            f"{what} would take {size / 1e9:,.1f} GB of memory and {host_limit() / 1e9:,.1f} GB can be used; {remedy}"
         )

@@ -40,9 +40,7 @@ class Team:
         sums = torch.stack([own, own * own])
         self.add_up(sums)
         if not torch.equal(sums[0] * sums[0], sums[1] * self.size):
-            raise ValueError(
-                "the ranks were given different data or settings; give each the same file and flags"
-            )
+            raise ValueError("the ranks were given different data or settings; give each the same file and flags")
 
 
 ALONE = Team()

@@ -28,9 +28,7 @@ class Search:
     learner: Learner[Any]
     prepared: Prepared
     candidates: Sequence[Candidate]
-    fold_scores: (
-        np.ndarray
-    )  # [candidates, folds], or one pooled column; all NaN for a candidate that diverged
+    fold_scores: np.ndarray  # [candidates, folds], or one pooled column; all NaN for a candidate that diverged
     best: int
     held_out: tuple[np.ndarray, np.ndarray] | None  # rows, and the winner's [rows, outputs] scores on them
 
@@ -42,9 +40,7 @@ class Search:
     def deviations(self) -> np.ndarray:
         return np.sqrt(mean_of_defined((self.fold_scores - self.means[:, None]) ** 2, 1))
 
-    def refit(
-        self, schema: Schema, progress: Progress | None = None, trace: bool = False, **changes: Any
-    ) -> Model:
+    def refit(self, schema: Schema, progress: Progress | None = None, trace: bool = False, **changes: Any) -> Model:
         """The winner trained on all rows, with probabilities calibrated on its held-out scores."""
         data = self.prepared.data
         model = train(
@@ -112,13 +108,9 @@ def search(
         learner, candidates, team.least(min(runtime.budget, memory.host_limit()) // 4 // candidate_bytes)
     ):
         settings = [candidates[at].settings for at in chunk]
-        scores = _held_out_scores(
-            learner, data, plan, settings, runtime.part(len(chunk) / len(candidates)), team
-        )
+        scores = _held_out_scores(learner, data, plan, settings, runtime.part(len(chunk) / len(candidates)), team)
         with np.errstate(over="ignore", invalid="ignore"):
-            finite = (
-                np.isfinite(np.einsum("ij->j", scores.reshape(len(rows), -1))).reshape(len(chunk), -1).all(1)
-            )
+            finite = np.isfinite(np.einsum("ij->j", scores.reshape(len(rows), -1))).reshape(len(chunk), -1).all(1)
         fold_scores[chunk] = np.where(finite, metric.of(scores, labels, starts, weights), np.nan).T
         if finite.any() and np.isnan(fold_scores[chunk]).all():
             raise ValueError(

@@ -50,9 +50,7 @@ def with_default_axes(learner: Learner[Any], settings: Settings, data: Dataset, 
     grids = []
     for point in _points(outer):
         fixed = replace(settings, **point, **{name: values[0] for name, values in inner.items()})
-        grids.append(
-            {name: [value] for name, value in point.items()} | learner.default_axes(fixed, data) | inner
-        )
+        grids.append({name: [value] for name, value in point.items()} | learner.default_axes(fixed, data) | inner)
     return grids
 
 
@@ -66,9 +64,7 @@ def _check_size(count: int) -> None:
         raise ValueError(f"{count:,} candidates are past the limit of {MOST_CANDIDATES:,}; give fewer values")
 
 
-def candidates_of(
-    learner: Learner[Any], settings: Settings, data: Dataset, grids: Sequence[Axes]
-) -> list[Candidate]:
+def candidates_of(learner: Learner[Any], settings: Settings, data: Dataset, grids: Sequence[Axes]) -> list[Candidate]:
     _check_size(sum(prod(map(len, axes.values())) for axes in grids))
     candidates = []
     for axes in grids:

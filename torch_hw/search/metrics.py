@@ -41,9 +41,7 @@ class Metric:
         # With one row a fold, as in leave-one-out, the tables would dwarf the scores.
         step = max(1, (1 << 22) // (self.classes * scores.shape[1]))
         spans = threads.spans(len(starts) - 1, step)
-        return np.concatenate(
-            [self._from_counts(scores, labels, starts[s.start : s.stop + 1], weights) for s in spans]
-        )
+        return np.concatenate([self._from_counts(scores, labels, starts[s.start : s.stop + 1], weights) for s in spans])
 
     def overall(self, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray | None = None) -> float:
         """Of one model's [rows, outputs] scores."""
@@ -65,14 +63,10 @@ class Metric:
                 return mean_of_defined(hits / actual, 1)
             if self.name == "matthews_corrcoef":
                 spread = (total**2 - (predicted**2).sum(1)) * (total**2 - (actual**2).sum(1))
-                return np.where(
-                    spread > 0, (correct * total - (predicted * actual).sum(1)) / np.sqrt(spread), 0
-                )
+                return np.where(spread > 0, (correct * total - (predicted * actual).sum(1)) / np.sqrt(spread), 0)
             f1 = 2 * hits / (predicted + actual)
         return (
-            np.nan_to_num(f1[:, self.positive])
-            if self.name == "f1" and self.classes == 2
-            else mean_of_defined(f1, 1)
+            np.nan_to_num(f1[:, self.positive]) if self.name == "f1" and self.classes == 2 else mean_of_defined(f1, 1)
         )
 
 
@@ -113,10 +107,10 @@ def _count(
                 predicted[fold, best, candidate] += weight
                 hits[fold, label, candidate] += weight * (best == labels[slot])
         if outputs == 1:
-            for label in range(2):
+            for side in range(2):
                 for candidate in range(candidates):
-                    missed = actual[fold, 1 - label, 0] - hits[fold, 1 - label, candidate]
-                    predicted[fold, label, candidate] = hits[fold, label, candidate] + missed
+                    missed = actual[fold, 1 - side, 0] - hits[fold, 1 - side, candidate]
+                    predicted[fold, side, candidate] = hits[fold, side, candidate] + missed
 
 
 def _roc_auc(scores: np.ndarray, labels: np.ndarray, starts: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -136,9 +130,7 @@ def _roc_auc(scores: np.ndarray, labels: np.ndarray, starts: np.ndarray, weights
             areas[cell],
         )
 
-    threads.run(
-        fill, [(fold, output) for fold in range(len(areas)) for output in range(outputs)], 10 * scores.size
-    )
+    threads.run(fill, [(fold, output) for fold in range(len(areas)) for output in range(outputs)], 10 * scores.size)
     return mean_of_defined(areas, 1)
 
 

@@ -49,8 +49,8 @@ def make_folds(cv: Any, data: Dataset, seed: int, groups: np.ndarray | None = No
 def _deal_groups(units: np.ndarray, shuffled: np.ndarray, data: Dataset, count: int) -> np.ndarray:
     """Largest first, each group goes to the fold that is shortest of its classes."""
     classes = len(data.classes)
-    shares = np.bincount(units.astype(np.int64) * classes + data.labels, minlength=len(shuffled) * classes)
-    shares = shares.reshape(-1, classes) / np.bincount(data.labels)
+    counts = np.bincount(units.astype(np.int64) * classes + data.labels, minlength=len(shuffled) * classes)
+    shares = counts.reshape(-1, classes) / np.bincount(data.labels)
     held, owners = np.zeros((count, classes)), np.empty(len(shuffled), np.int32)
     for group in shuffled[np.argsort(-shares.sum(1)[shuffled], kind="stable")]:
         # The small term breaks ties toward the emptiest fold, so that none stays empty.

@@ -42,9 +42,7 @@ def _checksum(description: str, arrays: dict[str, np.ndarray]) -> str:
 def save_model(model: Model, path: PathLike) -> None:
     settings = portable_settings(model.settings)
     if any(map(callable, settings.values())):
-        raise ValueError(
-            "a model with a callable kernel cannot go in a model file, which holds no code; pickle it"
-        )
+        raise ValueError("a model with a callable kernel cannot go in a model file, which holds no code; pickle it")
     if isinstance(settings.get("class_weight"), dict):  # JSON would turn its keys into text
         settings["class_weight"] = list(settings["class_weight"].items())
     class_type = "str" if model.classes.dtype.kind == "U" else model.classes.dtype.name
@@ -81,9 +79,7 @@ def read_model(path: PathLike, device: torch.device = CPU) -> Model:
             if "torch_hw" not in metadata or "format_version" not in metadata:
                 raise ValueError("it is a safetensors file of some other program")
             version = int(metadata["format_version"])
-            arrays = (
-                {name: file.get_tensor(name) for name in file.keys()} if version == FORMAT_VERSION else {}
-            )
+            arrays = {name: file.get_tensor(name) for name in file.keys()} if version == FORMAT_VERSION else {}
         if version == FORMAT_VERSION:
             if metadata["crc32"] != _checksum(metadata["torch_hw"], arrays):
                 raise ValueError("its checksum does not match its content")
@@ -121,9 +117,7 @@ def _checked_model(description: dict[str, Any], arrays: dict[str, np.ndarray], d
 
     tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
     reader = StateReader(tensors, getattr(torch, settings.dtype))
-    columns = (
-        reader.read_columns("input_columns", width, "input").numpy() if "input_columns" in reader else None
-    )
+    columns = reader.read_columns("input_columns", width, "input").numpy() if "input_columns" in reader else None
     seen_width = width if columns is None else len(columns)
     if seen_width >= 2**31:
         raise ValueError("its width is not valid")

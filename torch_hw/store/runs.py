@@ -24,9 +24,7 @@ class RunFolder:
     """As a context manager: whatever it wrote is removed again unless the block ends normally."""
 
     def __init__(self, out: PathLike | None, name: str) -> None:
-        self.path = (
-            Path(out) if out is not None else Path("runs") / f"{time.strftime('%Y%m%d-%H%M%S')}-{name}"
-        )
+        self.path = Path(out) if out is not None else Path("runs") / f"{time.strftime('%Y%m%d-%H%M%S')}-{name}"
         self.written: list[Path] = []
         try:
             self.created = self._make(numbered=out is None)
@@ -38,9 +36,7 @@ class RunFolder:
         except Timeout:
             raise ValueError(f"{self.path}: another run is writing here; choose another --out") from None
         except OSError as error:
-            raise ValueError(
-                f"{self.path}: cannot write here ({error.strerror}); choose a folder with --out"
-            ) from None
+            raise ValueError(f"{self.path}: cannot write here ({error.strerror}); choose a folder with --out") from None
 
     def _make(self, numbered: bool) -> bool:
         """Whether the folder is new."""

@@ -1,0 +1,114 @@
+import numpy as np
+import oracles
+import pytest
+import scipy.sparse as sp
+from hypothesis import assume, given
+from hypothesis import strategies as st
+from samples import blobs, indicators, numpy
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.tree import DecisionTreeClassifier
+
+from torch_hw import GridSearch, LinearSVM, TreeEnsembleSVM, load_libsvm, save_libsvm
+from torch_hw.features import binning
+
+MASK = 2**64 - 1
+
+
+def splitmix(key, counter):
+    z = (key + (counter + 1) * 0x9E3779B97F4A7C15) & MASK
+    z = ((z ^ z >> 30) * 0xBF58476D1CE4E5B9) & MASK
+    z = ((z ^ z >> 27) * 0x94D049BB133111EB) & MASK
+    return z ^ z >> 31
+
+
+def first_sample(rows):
+    """The half on which the first tree of seed 0 grows: selection sampling, without replacement."""
+    key, chosen = splitmix(splitmix(0, 0), -2), []
+    for row in range(rows):
+        if int((splitmix(key, row) >> 11) / 2**53 * (rows - row)) < (rows + 1) // 2 - len(chosen):
+            chosen.append(row)
+    assert len(chosen) == (rows + 1) // 2
+    return chosen
+
+
+def nested(trees, node=0):
+    child = int(trees.children[node])
+    if child == node:
+        return int(trees.votes[node])
+    return int(trees.features[node]), nested(trees, child), nested(trees, child + 1)
+
+
+def single_votes(model, X):
+    features = model.transform(X)
+    return features.argmax(1) if features.shape[1] > 1 else (features[:, 0] > 0).astype(int)
+
+
+@given(st.integers(2, 4), st.integers(1, 4), st.sampled_from([0.25, 0.6]), st.integers(0, 999))
+def test_a_tree_is_id3_and_scikit_learns(classes, depth, density, seed):
+    X, y = indicators(600, 9, classes, density, seed)
+    half = first_sample(600)
+    try:
+        expected = oracles.id3(X[half].tolist(), y[half].tolist(), depth)
+    except oracles.Tie:
+        assume(False)
+    model = TreeEnsembleSVM(1, depth).fit(X, y)
+    assert nested(model.trees_) == expected
+    theirs = DecisionTreeClassifier(criterion="entropy", max_depth=depth).fit(X[half], y[half])
+    np.testing.assert_array_equal(single_votes(model, X), theirs.predict(X))
+
+
+@pytest.mark.parametrize("density", [1, 0.3])
+@pytest.mark.parametrize("table", [True, False])
+def test_real_valued_splits_are_scikit_learns(path, density, table, monkeypatch):
+    monkeypatch.setattr(binning, "_LARGEST_TABLE", 1000 * table)
+    X, y = blobs(1000, 10, 3, density)
+    X, half = X.round(1), first_sample(1000)
+    model = TreeEnsembleSVM(1, 3, **path).fit(X, y)
+    theirs = DecisionTreeClassifier(criterion="entropy", max_depth=3).fit(X[half], y[half])
+    np.testing.assert_array_equal(single_votes(model, X[half]), theirs.predict(X[half]))
+
+
+@given(st.integers(10, 120), st.integers(1, 9), st.integers(2, 4), st.integers(0, 999))
+def test_a_full_tree_fits_its_sample(rows, features, classes, seed):
+    X, y = blobs(rows, features, classes, noise=3, seed=seed)
+    X, half = X * 10.0 ** (seed % 40 - 20), first_sample(rows)
+    np.testing.assert_array_equal(single_votes(TreeEnsembleSVM(1, 200).fit(X, y), X[half]), y[half])
+
+
+def test_a_shallow_tree_is_the_top_of_a_deep_one(path):
+    X, y = indicators(300, 20, 3)
+    shallow, deep = (TreeEnsembleSVM(10, depth, epochs=1, **path).fit(X, y) for depth in (4, 20))
+    assert len(deep.trees_.votes) > len(shallow.trees_.votes)
+    deep.model_.settings.max_depth = 4
+    np.testing.assert_array_equal(deep.transform(X), shallow.transform(X))
+
+
+def test_the_vote_is_as_good_as_a_forests():
+    X, y = blobs(6000, 8, noise=0.3)
+    votes = TreeEnsembleSVM().fit(X[:2000], y[:2000]).transform(X[2000:]).sum(1) > 0
+    forest = RandomForestClassifier(
+        criterion="entropy", max_depth=8, max_features=None, max_samples=0.5, random_state=0
+    )
+    assert (votes == y[2000:]).mean() > forest.fit(X[:2000], y[:2000]).score(X[2000:], y[2000:]) - 0.005
+
+
+def test_no_leak_on_random_labels(path):
+    X, _ = indicators(400, 60)
+    y = np.random.default_rng(5).integers(0, 2, 400)
+    search = GridSearch(TreeEnsembleSVM(30, epochs=2, **path), {"max_depth": [20]}, cv=5).fit(X, y)
+    assert search.score(X, y) > 0.9
+    assert abs(search.best_score_ - 0.5) < 0.08
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_it_is_the_svm_on_the_transformed_rows(path, classes, tmp_path):
+    X, y = blobs(80, 10, classes, 0.3)
+    settings = {"C": 2, "rho0": 0.01, "dtype": "float64"} | path
+    model = TreeEnsembleSVM(7, 3, **settings).fit(sp.csr_matrix(X), y)
+    save_libsvm(tmp_path / "votes", model.transform(X), y)
+    votes, labels = load_libsvm(tmp_path / "votes")
+    assert votes.shape == (80, 7 if classes == 2 else 21)
+    assert set(votes.data) == {-1, 1}
+    svm = LinearSVM(scale="none", **settings).fit(votes, labels)
+    np.testing.assert_allclose(numpy(svm.weights_), numpy(model.weights_))
+    np.testing.assert_allclose(svm.decision_function(votes), model.decision_function(X), atol=1e-12)

@@ -1,0 +1,140 @@
+import numpy as np
+import oracles
+import pytest
+import scipy.sparse as sp
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from samples import blobs, indicators, numpy, one_vs_rest, orders
+from sklearn.preprocessing import StandardScaler
+
+from torch_hw import GridSearch, LinearSVM
+from torch_hw.data.labels import signs
+from torch_hw.data.matrix import Matrix
+from torch_hw.learners.model import runtime_on
+from torch_hw.learners.svm import SvmSettings
+from torch_hw.loops import svm
+from torch_hw.loops.lanes import Course, SvmLanes
+from torch_hw.runtime.context import named_device
+
+PLAIN = {"fit_intercept": False, "scale": "none", "dtype": "float64"}
+PAIRS = [(0.7, 1.0), (3.0, 1.5), (10.0, 0.1), (200.0, 0.003), (5e4, 1e-6)]
+
+
+def assert_lanes_match(X, y, sparse, pairs, folds, epochs, path, intercept=False):
+    owners = np.arange(len(X), dtype=np.int32) % (folds + 1) - 1
+    table = signs(y.max() + 1)
+    fold, pair, output = np.indices((folds, len(pairs), table.shape[1]), np.int32).reshape(3, -1)
+    C, rho0 = np.array(pairs)[pair].T
+    matrix = Matrix.dense(X).to_sparse() if sparse else Matrix.dense(X)
+    lanes = SvmLanes(owners, fold, table[:, output], matrix, C, rho0, C * table[:, output], intercept)
+    runtime = runtime_on(named_device(path["device"]), SvmSettings.checked(path | PLAIN))
+    ((weights,),) = svm.train([lanes], Course(y.astype(np.int32), epochs, 0, True), runtime)
+    rows = np.column_stack([X, np.full(len(X), float(intercept))]).tolist()
+    for lane in range(len(lanes)):
+        held_out = set(np.flatnonzero(owners == fold[lane]))
+        expected = oracles.svm(
+            rows, one_vs_rest(y)[output[lane]], C[lane], rho0[lane], orders(len(X), epochs), held_out
+        )
+        np.testing.assert_allclose(numpy(weights[:, lane]), expected, rtol=0, atol=1e-9)
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize(("features", "classes"), [(5, 3), (131, 2)])
+def test_every_lane_is_the_four_lines(any_path, sparse, features, classes):
+    X, y = blobs(70, features, classes, density=0.6)
+    assert_lanes_match(X, y, sparse, PAIRS, folds=3, epochs=3, path=any_path, intercept=classes == 3)
+
+
+@given(st.integers(4, 40), st.integers(1, 150), st.integers(1, 5), st.integers(1, 7), st.booleans(), st.integers(0, 99))
+def test_any_shape_of_tile_is_the_four_lines(rows, features, pairs, folds, sparse, seed):
+    X, y = blobs(rows, features, density=0.7, seed=seed)
+    assert_lanes_match(X, y, sparse, PAIRS[-pairs:], folds, 2, {"device": "cpu"}, intercept=bool(seed % 2))
+
+
+def test_a_long_run_with_heavy_shrinking_stays_exact(path):
+    X, y = blobs(300, 10, density=0.3)
+    assert_lanes_match(X / 100, y, True, [(400.0, 0.9), (1000.0, 1.5)], 1, 4, path)
+
+
+def test_a_margin_of_exactly_one_updates(any_path):
+    # After the first step w = 1, so the second margin is 1: w - (w - 1) / 2 = 1, where `<` would give 1/2.
+    model = LinearSVM(C=1, rho0=1, epochs=1, shuffle=False, **PLAIN, **any_path).fit([[1.0], [-1.0]], [1, 0])
+    assert model.coef_.tolist() == [[1.0]]
+
+
+def test_weights_scale_the_hinge(any_path):
+    X, y = blobs(40)
+    sample_weight = np.linspace(0, 2, 40)
+    model = LinearSVM(C=5, rho0=0.1, epochs=2, class_weight={1: 3}, **PLAIN, **any_path).fit(X, y, sample_weight)
+    weights = (sample_weight * np.where(y == 1, 3, 1)).tolist()
+    expected = oracles.svm(X.tolist(), one_vs_rest(y)[0], 5, 0.1, orders(40, 2), weights=weights)
+    np.testing.assert_allclose(model.coef_[0], expected, atol=1e-9)
+
+
+def test_balanced_weights_are_the_inverse_class_shares():
+    X, y = blobs(90, classes=3)
+    explicit = dict(enumerate(90 / (3 * np.bincount(y))))
+    balanced, spelled_out = (LinearSVM(class_weight=w, dtype="float64").fit(X, y).coef_ for w in ("balanced", explicit))
+    np.testing.assert_allclose(balanced, spelled_out)
+
+
+def test_float32_keeps_rates_below_its_epsilon():
+    # One push and then only shrinking, by rates that 1 - r would round to nothing.
+    rows, C, rho0 = 1_000_000, 1e8, 2e-8
+    X = sp.csr_matrix(([1.0], ([0], [0])), (rows, 8))
+    model = LinearSVM(C=C, rho0=rho0, epochs=20, shuffle=False, fit_intercept=False, scale="none")
+    model.fit(X, np.arange(rows) == 0)
+    assert model.coef_[0, 0] == pytest.approx(C * rho0 * np.exp(-rho0 * rows * 20), rel=1e-5)
+
+
+def test_float32_follows_float64(path):
+    X, y = blobs(200, 70)
+    single, double = (LinearSVM(dtype=dtype, epochs=2, **path).fit(X, y).coef_ for dtype in ("float32", "float64"))
+    np.testing.assert_allclose(single, double, atol=1e-5)
+
+
+def test_divergence(path):
+    X, y = blobs(200)
+    with pytest.raises(ValueError, match="diverged with rho0=50"):
+        LinearSVM(C=1e9, rho0=50, **path).fit(X, y)
+    search = GridSearch(LinearSVM(C=1e9, **path), {"rho0": [50, 1e-10]}, cv=3).fit(X, y)
+    assert np.isnan(search.cv_results_["mean_test_score"][0])
+    assert search.best_params_ == {"rho0": 1e-10}
+    with pytest.raises(ValueError, match="every candidate diverged; lower rho0"):
+        GridSearch(LinearSVM(C=1e9, **path), {"rho0": [50]}, cv=3).fit(X, y)
+
+
+def test_standard_scaling_is_scikit_learns(path):
+    X, y = blobs()
+    X = X * [1, 10, 100, 0.01, 5, 1] + 7
+    settings = {"C": 10, "rho0": 0.01, "dtype": "float64"} | path
+    ours = LinearSVM(scale="standard", **settings).fit(X, y)
+    theirs = LinearSVM(scale="none", **settings).fit(StandardScaler().fit_transform(X), y)
+    np.testing.assert_allclose(numpy(ours.weights_), numpy(theirs.weights_), atol=1e-9)
+
+
+@pytest.mark.parametrize("density", [1, 0.2])
+def test_coefficients_are_in_the_users_units(density):
+    X, y = blobs(100, 20, 3, density)
+    X *= np.geomspace(0.001, 1000, 20)
+    X[:, 0] += 2000
+    model = LinearSVM(dtype="float64").fit(X, y)
+    np.testing.assert_allclose(X @ model.coef_.T + model.intercept_, model.decision_function(X), atol=1e-7)
+    assert not LinearSVM(fit_intercept=False).fit(X, y).intercept_.any()
+
+
+def test_auto_scaling_leaves_indicators_and_scaled_columns_alone():
+    X, y = indicators(200)
+    X = np.column_stack([X, np.linspace(-1, 1, 200), np.random.default_rng(0).normal(size=200)])
+    assert torch.equal(LinearSVM().fit(X, y).weights_, LinearSVM(scale="none").fit(X, y).weights_)
+
+
+def test_hashed_columns_cost_only_those_in_use():
+    X, y = indicators()
+    narrow = sp.csr_matrix(X)
+    wide = sp.csr_matrix((narrow.data, narrow.indices.astype(np.int64) * 10**9, narrow.indptr), (len(X), 12 * 10**9))
+    model, reference = LinearSVM().fit(wide, y), LinearSVM().fit(narrow, y)
+    assert torch.equal(model.weights_, reference.weights_)
+    assert model.coef_[0, 3 * 10**9] == reference.coef_[0, 3]
+    np.testing.assert_array_equal(model.decision_function(wide), reference.decision_function(narrow))
