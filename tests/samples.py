@@ -25,7 +25,7 @@ def blobs(rows=60, features=6, classes=2, density=1.0, noise=0.5, seed=0):
 
 def indicators(rows=60, features=12, classes=2, density=0.25, seed=0):
     X, y = blobs(rows, features, classes, seed=seed)
-    return (X > np.quantile(X, 1 - density)).astype(float), y
+    return (np.quantile(X, 1 - density) < X).astype(float), y
 
 
 def orders(rows, epochs, seed=0):

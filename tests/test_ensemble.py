@@ -5,7 +5,7 @@ import scipy.sparse as sp
 from hypothesis import assume, given
 from hypothesis import strategies as st
 from samples import blobs, indicators, numpy
-from sklearn.ensemble import RandomForestClassifier
+from sklearn.ensemble import BaggingClassifier
 from sklearn.tree import DecisionTreeClassifier
 
 from torch_hw import GridSearch, LinearSVM, TreeEnsembleSVM, load_libsvm, save_libsvm
@@ -64,8 +64,9 @@ def test_real_valued_splits_are_scikit_learns(path, density, table, monkeypatch)
     X, y = blobs(1000, 10, 3, density)
     X, half = X.round(1), first_sample(1000)
     model = TreeEnsembleSVM(1, 3, **path).fit(X, y)
-    theirs = DecisionTreeClassifier(criterion="entropy", max_depth=3).fit(X[half], y[half])
-    np.testing.assert_array_equal(single_votes(model, X[half]), theirs.predict(X[half]))
+    # scikit-learn breaks tied gains by its seed.
+    peers = (DecisionTreeClassifier(criterion="entropy", max_depth=3, random_state=seed) for seed in range(20))
+    assert single_votes(model, X[half]).tolist() in [p.fit(X[half], y[half]).predict(X[half]).tolist() for p in peers]
 
 
 @given(st.integers(10, 120), st.integers(1, 9), st.integers(2, 4), st.integers(0, 999))
@@ -83,12 +84,11 @@ def test_a_shallow_tree_is_the_top_of_a_deep_one(path):
     np.testing.assert_array_equal(deep.transform(X), shallow.transform(X))
 
 
-def test_the_vote_is_as_good_as_a_forests():
+def test_the_vote_is_as_good_as_scikit_learns():
     X, y = blobs(6000, 8, noise=0.3)
     votes = TreeEnsembleSVM().fit(X[:2000], y[:2000]).transform(X[2000:]).sum(1) > 0
-    forest = RandomForestClassifier(
-        criterion="entropy", max_depth=8, max_features=None, max_samples=0.5, random_state=0
-    )
+    tree = DecisionTreeClassifier(criterion="entropy", max_depth=8)
+    forest = BaggingClassifier(tree, 100, max_samples=0.5, bootstrap=False, random_state=0)
     assert (votes == y[2000:]).mean() > forest.fit(X[:2000], y[:2000]).score(X[2000:], y[2000:]) - 0.005
 
 

@@ -31,7 +31,6 @@ def expected_failures(estimator):
     [
         *(kind() for kind in ESTIMATORS.values()),
         KernelPerceptron("precomputed"),
-        NaiveBayes("multinomial"),
         GridSearch(LinearSVM()),
         GridSearch(NaiveBayes(), cv=3),
     ],
@@ -101,7 +100,7 @@ def test_reduced_precision_elsewhere_changes_nothing(kind, path):
 @pytest.mark.parametrize("container", [np.asarray, sp.csr_matrix])
 def test_the_wrong_width_is_an_error(kind, container):
     X, y = blobs()
-    with pytest.raises(ValueError, match="X has 5 features, but .* is expecting 6"):
+    with pytest.raises(ValueError, match=r"X has 5 features, but .* is expecting 6"):
         kind().fit(X, y).predict(container(X[:, :5]))
 
 

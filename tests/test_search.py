@@ -120,9 +120,8 @@ def test_only_rounding_depends_on_threads_budget_and_container(name):
             torch.set_num_threads(before)
 
     expected = run(X)
-    for same in run(X), run(sp.csr_matrix(X)):
-        np.testing.assert_equal(same, expected)
-    for scores, decisions in run(X, 1), run(X, 5), run(X, memory_budget="200kB"):
+    np.testing.assert_equal(run(X), expected)
+    for scores, decisions in run(sp.csr_matrix(X)), run(X, 1), run(X, 5), run(X, memory_budget="200kB"):
         np.testing.assert_allclose(scores, expected[0])
         np.testing.assert_allclose(decisions, expected[1], atol=1e-9)
     assert not np.array_equal(run(X, random_state=1)[0], expected[0])

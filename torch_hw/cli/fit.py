@@ -168,13 +168,7 @@ def _scores_csv(searches: Sequence[Search]) -> str:
     names = list(dict.fromkeys(name for result in searches for c in result.candidates for name in c.point | c.params))
     count = searches[0].fold_scores.shape[1]
     rows: list[list[Any]] = [
-        [
-            "model",
-            *names,
-            "mean",
-            "std",
-            *([f"fold_{n + 1}" for n in range(count)] if count > 1 else ["pooled"]),
-        ]
+        ["model", *names, "mean", "std", *([f"fold_{n + 1}" for n in range(count)] if count > 1 else ["pooled"])]
     ]
     for result in searches:
         numbers = np.column_stack([result.means, result.deviations, result.fold_scores]).tolist()
@@ -206,8 +200,7 @@ def _write_run(
         "settings": model.settings.as_dict(),
     }
     folder.write_json(
-        runs.SETTINGS,
-        record | {"device": str(model.runtime.device), "data": inputs.record, "versions": versions},
+        runs.SETTINGS, record | {"device": str(model.runtime.device), "data": inputs.record, "versions": versions}
     )
     if args.plot:
         from torch_hw.report.plots import save_run_plots  # matplotlib loads only when asked for

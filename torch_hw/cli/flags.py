@@ -36,19 +36,11 @@ def literal(text: str) -> int | float | str:
 def _parser(program: str, searching: bool) -> Parser:
     parser = Parser(program, _DESCRIPTIONS[searching])
     add = parser.add_argument
-    add(
-        "train",
-        nargs="?",
-        metavar="TRAIN",
-        help="a libSVM, CSV, TSV or badges file (default: built-in badges)",
-    )
+    add("train", nargs="?", metavar="TRAIN", help="a libSVM, CSV, TSV or badges file (default: built-in badges)")
     add("--test", metavar="FILE", help="labelled rows to report on; they never influence a choice")
     models = [*LEARNERS, "all"] if searching else list(LEARNERS)
     add(
-        "--model",
-        choices=models,
-        default="svm",
-        help="the learner (default: svm)" + "; all keeps the best" * searching,
+        "--model", choices=models, default="svm", help="the learner (default: svm)" + "; all keeps the best" * searching
     )
     add("--out", metavar="DIR", help="the run folder, new or empty (default: a new one under runs/)")
     add("--json", action="store_true", help="print the results as one JSON object")
@@ -73,14 +65,7 @@ def _parser(program: str, searching: bool) -> Parser:
         add("--group", metavar="COLUMN", help="keep rows with the same value here in the same fold")
     add = parser.add_argument_group("input").add_argument
     add("--label", metavar="COLUMN", help="a table's label column")
-    add(
-        "--ignore",
-        nargs="+",
-        action="extend",
-        default=[],
-        metavar="COLUMN",
-        help="columns that are not features",
-    )
+    add("--ignore", nargs="+", action="extend", default=[], metavar="COLUMN", help="columns that are not features")
     add(
         "--text",
         nargs="+",
@@ -99,10 +84,7 @@ def _parser(program: str, searching: bool) -> Parser:
         shape: dict[str, Any] = {"action": "store_false", "help": item.metadata["help"]}
         if item.default is not True:
             several = name == "class_weight" or (searching and item.metadata["tunable"] and name != "random_state")
-            shape = {
-                "nargs": "+" if several else 1,
-                "metavar": flag_of(name).lstrip("-").split("-")[-1].upper(),
-            }
+            shape = {"nargs": "+" if several else 1, "metavar": flag_of(name).lstrip("-").split("-")[-1].upper()}
             shape["help"] = f"{item.metadata['help']} (default: {str(item.default).lower()})"
         group.add_argument(flag_of(name), dest=name, default=argparse.SUPPRESS, **shape)
     return parser

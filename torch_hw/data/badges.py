@@ -61,28 +61,7 @@ def generated_badges(part: str) -> bytearray:
     """
     uniform = random.Random(1994).random  # the one method whose stream Python promises to keep
     vowels = "aeiou"
-    onsets = [
-        "",
-        "b",
-        "br",
-        "d",
-        "dr",
-        "f",
-        "fl",
-        "g",
-        "gr",
-        "k",
-        "l",
-        "m",
-        "n",
-        "p",
-        "r",
-        "s",
-        "st",
-        "t",
-        "tr",
-        "v",
-    ]
+    onsets = ["", *"b br d dr f fl g gr k l m n p r s st t tr v".split()]  # noqa: SIM905
 
     def pick(options: Any) -> str:
         return options[int(uniform() * len(options))]

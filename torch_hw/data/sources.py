@@ -18,6 +18,7 @@ from torch_hw.runtime.files import PathLike
 from torch_hw.runtime.notes import listing, note
 
 _SNIFFED_BYTES = 1 << 14
+_NO_TABLE_OPTIONS = TableOptions()
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +65,7 @@ def read_training(
     source: Source,
     dtype: str,
     format: str | None = None,
-    table: TableOptions = TableOptions(),
+    table: TableOptions = _NO_TABLE_OPTIONS,
     base: int | None = None,
 ) -> Training:
     """`base` is the first libSVM index; by default 0 if the file uses it, else 1."""

@@ -195,12 +195,7 @@ def read_training_table(
     if not sum(column.width for column in columns):
         raise ValueError(f"{path}: no column is left to use as a feature")
     schema = Schema("table", label_column=label, columns=columns, decimal_mark=table.encoder.decimal_mark)
-    return (
-        table.encoder.encode(columns, dtype),
-        labels,
-        schema,
-        table.labels(group, "group").codes if group else None,
-    )
+    return (table.encoder.encode(columns, dtype), labels, schema, table.labels(group, "group").codes if group else None)
 
 
 def read_table_like(

@@ -54,13 +54,7 @@ class Forest(NamedTuple):
 
             def walk(start: int, stop: int) -> None:
                 walkers = min(_WALKERS, stop - start)
-                _walk(
-                    *arrays,
-                    np.zeros(walkers * X.width, np.float32),
-                    np.empty(walkers, np.uint32),
-                    start,
-                    stop,
-                )
+                _walk(*arrays, np.zeros(walkers * X.width, np.float32), np.empty(walkers, np.uint32), start, stop)
 
             threads.over_range(walk, len(X), 2 * len(X) * shape[2] * min(depths[-1], 20))
             return torch.from_numpy(votes)

@@ -44,9 +44,7 @@ def grow(X: Matrix, labels: np.ndarray, classes: int, trees: int, depth: int, se
     waiting = min(depth, sample.bit_length()) + 2
     entries = min(len(bins.runs), len(bins.codes)) * waiting
     memory.require(
-        4 * classes * (len(bins.runs) + entries // waiting),
-        "a tree's counts",
-        "use fewer features or classes",
+        4 * classes * (len(bins.runs) + entries // waiting), "a tree's counts", "use fewer features or classes"
     )
     tree_work = (len(bins.codes) + 8 * sample) * min(depth, 12)
 

@@ -91,10 +91,8 @@ class Points:
         if not callable(self.name):
             return self._from_products(block.rows @ rows.T, block, norms)
         values = torch.as_tensor(self.name(block.rows, rows), dtype=self.runtime.dtype, device=rows.device)
-        if values.shape != (len(block.rows), len(rows)):
-            raise ValueError(
-                f"a kernel must return [rows of A, rows of B] = {(len(block.rows), len(rows))}, not {tuple(values.shape)}"
-            )
+        if values.shape != (wanted := (len(block.rows), len(rows))):
+            raise ValueError(f"a kernel must return [rows of A, rows of B] = {wanted}, not {tuple(values.shape)}")
         return values.detach()
 
     def base_within(self, block: Block, rows: Tensor) -> Tensor:

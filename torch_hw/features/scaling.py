@@ -101,10 +101,7 @@ def scaled_groups(data: Dataset, folds: Folds, mode: str, centre: bool) -> Itera
     unscaled_from = 0
     for fold in range(0 if _needs_none(data.X, mode) else len(folds)):
         if scaler := learn_scaler(data, mode, centre, folds.training_rows(fold)):
-            for X, span in (
-                (data.X, slice(unscaled_from, fold)),
-                (scaler.apply(data.X), slice(fold, fold + 1)),
-            ):
+            for X, span in ((data.X, slice(unscaled_from, fold)), (scaler.apply(data.X), slice(fold, fold + 1))):
                 if span.start < span.stop:
                     yield X, folds.subset(span), folds.slots(span)
             unscaled_from = fold + 1

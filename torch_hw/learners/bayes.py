@@ -18,15 +18,7 @@ from torch_hw.data.matrix import Matrix
 from torch_hw.features.scaling import whole_stats
 from torch_hw.learners import options
 from torch_hw.learners.base import Learner, State, StateReader
-from torch_hw.learners.likelihoods import (
-    KINDS,
-    Bernoulli,
-    Discrete,
-    Gaussian,
-    Likelihood,
-    Multinomial,
-    as_table,
-)
+from torch_hw.learners.likelihoods import KINDS, Bernoulli, Discrete, Gaussian, Likelihood, Multinomial, as_table
 from torch_hw.loops.columns import add_rows
 from torch_hw.loops.products import linear_scores
 from torch_hw.runtime import memory, threads
@@ -232,10 +224,7 @@ class Bayes(Learner[BayesSettings]):
                 own = _count(parts, data, held, some.owners[held], len(some), runtime)
             training = [total - tensor for total, tensor in zip(totals, own)]
             for chosen in threads.spans(len(candidates), fits):
-                tables, target = (
-                    _tables(parts, training, data, candidates[chosen]),
-                    out[folds.slots(span), chosen],
-                )
+                tables, target = (_tables(parts, training, data, candidates[chosen]), out[folds.slots(span), chosen])
                 for piece in _pieces(data.X, len(some.rows)):
                     joint = _joint(parts, tables, data.X.take(some.rows[piece]), runtime, some.fold_of_slot[piece])
                     target[piece] = _normalised(joint.view(len(joint), -1, data.outputs))
@@ -258,10 +247,7 @@ class Bayes(Learner[BayesSettings]):
             tables, alpha = _tables([part], counts, data, some, per_class=True), _smoothing(part, some, sums)
             cells = len(some) * (data.X.row_size + len(data.classes))
             for span in threads.spans(len(folds), int(_SPARSE_VALUES_A_PIECE / cells)):
-                X, labels = (
-                    data.X.take(folds.rows[span]),
-                    runtime.tensor(data.labels[folds.rows[span]], torch.int64),
-                )
+                X, labels = (data.X.take(folds.rows[span]), runtime.tensor(data.labels[folds.rows[span]], torch.int64))
                 joint = _joint([part], tables, X, runtime).view(len(X), len(some), -1)
                 own = part.own_class_without_row(part.terms(X)[0], labels, sums, sizes, alpha, runtime)
                 joint[torch.arange(len(X), device=runtime.device), :, labels] = (

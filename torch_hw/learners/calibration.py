@@ -31,7 +31,9 @@ def softmax(logits: np.ndarray) -> np.ndarray:
 
 def from_log_odds(scores: np.ndarray) -> np.ndarray:
     """[rows, classes] log-probabilities, from scores that already are log-odds or log-probabilities."""
-    return -np.logaddexp(0, scores * np.array([1, -1], scores.dtype)) if scores.shape[1] == 1 else scores
+    table = _by_class(scores)
+    table -= table.max(0)
+    return (table - np.log(np.exp(table).sum(0))).T
 
 
 def calibrate(scores: np.ndarray, labels: np.ndarray, classes: int, weights: np.ndarray | None) -> Calibration:

@@ -94,12 +94,7 @@ class Ensemble(Learner[EnsembleSettings]):
         return scores
 
     def held_out_scores(
-        self,
-        data: Dataset,
-        folds: Folds,
-        candidates: Sequence[EnsembleSettings],
-        runtime: Runtime,
-        out: Tensor,
+        self, data: Dataset, folds: Folds, candidates: Sequence[EnsembleSettings], runtime: Runtime, out: Tensor
     ) -> None:
         order = sorted(range(len(candidates)), key=lambda at: candidates[at].max_depth)
         by_depth = [candidates[at] for at in order]

@@ -131,8 +131,4 @@ def as_table(weights: Tensor, constant: Tensor) -> Tensor:
     return torch.cat([weights.permute(3, 0, 1, 2), constant[None]]).flatten(2).contiguous()
 
 
-KINDS: dict[str, type[Likelihood]] = {
-    "bernoulli": Bernoulli,
-    "multinomial": Multinomial,
-    "gaussian": Gaussian,
-}
+KINDS: dict[str, type[Likelihood]] = {"bernoulli": Bernoulli, "multinomial": Multinomial, "gaussian": Gaussian}

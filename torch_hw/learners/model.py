@@ -12,18 +12,10 @@ from torch_hw.data.matrix import Matrix
 from torch_hw.data.schema import Schema
 from torch_hw.features.filling import apply_fill, learn_fill
 from torch_hw.learners.base import Learner, State
-from torch_hw.learners.calibration import Calibration, from_log_odds
+from torch_hw.learners.calibration import Calibration
 from torch_hw.learners.options import Settings
 from torch_hw.runtime import memory, threads
-from torch_hw.runtime.context import (
-    CPU,
-    Progress,
-    Runtime,
-    choose_backend,
-    exact_products,
-    host,
-    named_device,
-)
+from torch_hw.runtime.context import CPU, Progress, Runtime, choose_backend, exact_products, host, named_device
 
 _GPU_START_SECONDS = 1.5  # making a CUDA context and loading kernels
 
@@ -113,7 +105,7 @@ class Model:
             return self.calibration.probabilities(scores)
         if not self.has_probabilities:
             raise ValueError("this model has no probabilities; a search (cv.py or GridSearch) calibrates them")
-        return np.exp(from_log_odds(scores))
+        return Calibration(1.0, np.zeros(len(self.classes))).probabilities(scores)
 
     def host_scores(self, X: Matrix) -> np.ndarray:
         return host(self.scores(X))

@@ -112,7 +112,9 @@ def scale() -> Any:
 
 
 def shuffle() -> Any:
-    return option(True, boolean, "visit the rows in the file's order, not in a fresh random one each epoch", kw_only=True)
+    return option(
+        True, boolean, "visit the rows in the file's order, not in a fresh random one each epoch", kw_only=True
+    )
 
 
 def class_weight() -> Any:
@@ -139,16 +141,13 @@ class Settings:
     device: Any = option("auto", _device, "auto (a GPU only for large jobs), cpu, cuda, cuda:N or mps", tunable=False)
     dtype: Any = option("float32", _dtype, "float32 or float64", tunable=False)
     memory_budget: Any = option(
-        "auto",
-        _size,
-        "memory for working tensors, such as 2GB; larger jobs run in chunks",
-        tunable=False
+        "auto", _size, "memory for working tensors, such as 2GB; larger jobs run in chunks", tunable=False
     )
     backend: str = option(
         "auto",
         one_of("auto", "torch", "triton"),
         "auto (Numba on the CPU, Triton on CUDA), torch or triton",
-        tunable=False
+        tunable=False,
     )
 
     @classmethod

@@ -103,12 +103,7 @@ class Perceptron(Learner[PerceptronSettings]):
         return cpu, visits * 3e-6 + pairs * (data.X.width * 1e-13 + settings.epochs * 5e-11)
 
     def _train(
-        self,
-        X: Matrix,
-        data: Dataset,
-        folds: Folds,
-        candidates: Sequence[PerceptronSettings],
-        runtime: Runtime,
+        self, X: Matrix, data: Dataset, folds: Folds, candidates: Sequence[PerceptronSettings], runtime: Runtime
     ) -> Iterator[tuple[Kernel, slice, perceptron.Tally]]:
         """Tallies by kernel and span of folds, with a lane for each (fold, output)."""
         shared, distinct = candidates[0], list(dict.fromkeys(map(_kernel, candidates)))
@@ -145,27 +140,20 @@ class Perceptron(Learner[PerceptronSettings]):
 
     def scores(self, state: State, settings: PerceptronSettings, X: Matrix, runtime: Runtime) -> Tensor:
         if settings.kernel == "precomputed":
-            return runtime.tensor(X.select_columns(host(state["support"])).to_dense().values) @ state["coefficients"]
+            values = runtime.tensor(X.select_columns(host(state["support"])).to_dense().values, runtime.precise)
+            return (values @ state["coefficients"].to(runtime.precise)).to(runtime.dtype)
         kernel = _kernel(settings)
         points = Points(support_rows(state, X.width), [kernel], runtime)
         return expand(points, kernel, state["coefficients"], scaled(X, scaler_of(state)))
 
     def held_out_scores(
-        self,
-        data: Dataset,
-        folds: Folds,
-        candidates: Sequence[PerceptronSettings],
-        runtime: Runtime,
-        out: Tensor,
+        self, data: Dataset, folds: Folds, candidates: Sequence[PerceptronSettings], runtime: Runtime, out: Tensor
     ) -> None:
         for X, group, slots in scaled_groups(data, folds, _scale_mode(candidates[0]), centre=True):
             share = runtime.part(len(group) / len(folds))
             for kernel, span, tally in self._train(X, data, group, candidates, share):
                 own = group.slots(span)
-                fold, rows = (
-                    runtime.tensor(group.fold_of_slot[own] - span.start),
-                    runtime.tensor(group.rows[own]),
-                )
+                fold, rows = (runtime.tensor(group.fold_of_slot[own] - span.start), runtime.tensor(group.rows[own]))
                 broken = (tally.scores.sum(1) * 0).view(-1, data.outputs)[fold]  # NaN where a lane overflowed
                 for at, settings in enumerate(candidates):
                     if _kernel(settings) == kernel:
@@ -193,11 +181,7 @@ class Perceptron(Learner[PerceptronSettings]):
             state.read("support_values", count, width)
 
     def telling_settings(self, settings: PerceptronSettings) -> list[str]:
-        return [
-            "kernel",
-            *{"rbf": ["gamma"], "poly": ["gamma", "degree", "coef0"]}.get(settings.kernel, []),
-            "average",
-        ]
+        return ["kernel", *{"rbf": ["gamma"], "poly": ["gamma", "degree", "coef0"]}.get(settings.kernel, []), "average"]
 
     def curve(self, state: State) -> tuple[str, np.ndarray] | None:
         return "mistakes", host(state["mistakes"].sum(1))

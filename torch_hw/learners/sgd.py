@@ -48,10 +48,7 @@ S = TypeVar("S", bound=SgdSettings)
 
 def default_axes(settings: SgdSettings, rows: int, q: float) -> dict[str, list[Any]]:
     """C, and the first step rho0 * C. Both scale as 1 / q, where q is a row's mean squared length."""
-    axes = {
-        "C": np.geomspace(10, max(1e5, 100 * rows), _GRID_SIDE),
-        "step": np.geomspace(0.003, 1, _GRID_SIDE),
-    }
+    axes = {"C": np.geomspace(10, max(1e5, 100 * rows), _GRID_SIDE), "step": np.geomspace(0.003, 1, _GRID_SIDE)}
     if settings.rho0 != "auto":
         del axes["step"]
     return {name: [rounded(value / q) for value in values] for name, values in axes.items()}

@@ -60,13 +60,7 @@ def _train_directly(matrix: Tensor, lanes: Lanes, course: Course, runtime: Runti
     scores = runtime.zeros(len(lanes), rows)
     alpha, waited = np.zeros(scores.shape, np.int32), np.zeros(scores.shape, np.int64)
     steps, mistakes = np.zeros(len(lanes), np.int64), np.zeros((course.epochs, len(lanes)), np.int64)
-    shared = (
-        matrix.numpy(),
-        course.labels,
-        lanes.owners,
-        lanes.folds,
-        lanes.signs.astype(scores.numpy().dtype),
-    )
+    shared = (matrix.numpy(), course.labels, lanes.owners, lanes.folds, lanes.signs.astype(scores.numpy().dtype))
     tables = (scores.numpy(), alpha, waited, steps, mistakes)
 
     def visit(first_epoch: int, order: np.ndarray, own: slice) -> None:

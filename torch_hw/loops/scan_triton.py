@@ -38,18 +38,17 @@ def scan_kernel(  # type: ignore[no-untyped-def]
     m = tl.load(margins + cells, inside, 0)
     a = tl.zeros_like(m)
     shrunk = tl.zeros([LANES], m.dtype)
-    for j in range(ROWS):
+    for j in range(rows):
         at = (group * rows + j) * lanes + lane
-        live = has_lane & (j < rows)
         is_j = (row == j)[:, None]
-        margin = tl.load(signs + at, live, 0) * tl.sum(tl.where(is_j, m, 0), 0)
-        u = tl.where(margin <= THRESHOLD, tl.load(steps + at, live, 0), 0)
+        margin = tl.load(signs + at, has_lane, 0) * tl.sum(tl.where(is_j, m, 0), 0)
+        u = tl.where(margin <= THRESHOLD, tl.load(steps + at, has_lane, 0), 0)
         if SHRINKS:
-            rate = tl.load(rates + at, live, 0)
+            rate = tl.load(rates + at, has_lane, 0)
             m -= m * rate[None, :]
             a -= a * rate[None, :]
             shrunk += (1 - shrunk) * rate
-        column = tl.load(gram + (group * rows + j) * rows + row, has_row & (j < rows), 0)
+        column = tl.load(gram + (group * rows + j) * rows + row, has_row, 0)
         m += column[:, None] * u[None, :]
         a = tl.where(is_j, u[None, :], a)
     tl.store(taken + cells, a, inside)

@@ -28,18 +28,18 @@ class _Shape(NamedTuple):
         return self.row_cost + self.value_cost * X.row_size
 
 
-_ACROSS_LANES = (_Shape(1, 1, 10, 1.0), _Shape(8, 1, 12, 1.1), _Shape(16, 1, 13, 1.5), _Shape(32, 1, 18, 2.9))
-_ALONG_ROWS = (_Shape(1, 32, 24, 0.16), _Shape(4, 16, 26, 0.31), _Shape(8, 8, 28, 0.58))
+_ACROSS_LANES = [_Shape(1, 1, 10, 1.0), _Shape(8, 1, 12, 1.1), _Shape(16, 1, 13, 1.5), _Shape(32, 1, 18, 2.9)]
+_ALONG_ROWS = [_Shape(1, 32, 24, 0.16), _Shape(4, 16, 26, 0.31), _Shape(8, 8, 28, 0.58)]
 
 
 def _tilings(X: Matrix, lanes: int) -> Iterator[list[_Shape]]:
     """Ways to cover the lanes: tiles of one shape, and the narrowest that holds the rest."""
     for family in (_ACROSS_LANES,) if X.sparse else (_ACROSS_LANES, _ALONG_ROWS):
         if X.values.itemsize == 8:  # the same registers hold half as many
-            family = tuple(
+            family = [
                 shape._replace(pack=shape.pack // 2) if shape.pack > 1 else shape._replace(lanes=-(-shape.lanes // 2))
                 for shape in family
-            )
+            ]
         for shape in family:
             whole, rest = divmod(lanes, shape.lanes)
             yield [shape] * whole + [narrow for narrow in family if narrow.lanes >= rest > 0][:1]

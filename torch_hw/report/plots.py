@@ -19,10 +19,7 @@ _MOST_PANELS, _MOST_ANNOTATED, _MOST_TICKS = 6, 14, 40
 
 def save(draw: Callable[..., Figure], path: Path, *arguments: Any) -> None:
     # A class name with dollar signs is text, not mathematics.
-    with (
-        rc_context({"text.parse_math": False, "text.usetex": False, "font.size": 9}),
-        files.atomic(path) as file,
-    ):
+    with rc_context({"text.parse_math": False, "text.usetex": False, "font.size": 9}), files.atomic(path) as file:
         draw(*arguments).savefig(file, format="png", dpi=130)
 
 
@@ -50,13 +47,7 @@ def _annotated(
         for (row, column), value in np.ndenumerate(values):
             dark = value == value and np.dot(image.to_rgba(value)[:3], [0.3, 0.6, 0.1]) < 0.5
             axes.text(
-                column,
-                row,
-                texts[row][column],
-                ha="center",
-                va="center",
-                color="white" if dark else "black",
-                size=8,
+                column, row, texts[row][column], ha="center", va="center", color="white" if dark else "black", size=8
             )
     return image
 
@@ -145,9 +136,7 @@ def confusion_matrix(results: Results) -> Figure:
     shares = 100 * counts / np.maximum(1, counts.sum(1, keepdims=True))
     image = _annotated(axes, shares, counts.astype(str), names, names, cmap="Blues", vmin=0, vmax=100)
     axes.set(
-        xlabel="predicted class",
-        ylabel="true class",
-        title=f"test accuracy {score_text(results['test_accuracy'])}",
+        xlabel="predicted class", ylabel="true class", title=f"test accuracy {score_text(results['test_accuracy'])}"
     )
     figure.colorbar(image, label="share of the true class (%)")
     return figure

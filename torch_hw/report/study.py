@@ -17,10 +17,7 @@ from torch_hw.search.metrics import Metric
 from torch_hw.search.splits import make_folds
 
 FOLDS, SEARCH_EPOCHS, REFIT_EPOCHS = 10, 10, 30
-TEXTBOOK_AXES: Axes = {
-    "C": [0.01, 0.1, 1.0, 10.0, 100.0, 1000.0],
-    "rho0": [1e-5, 1e-4, 0.001, 0.01, 0.1, 1.0],
-}
+TEXTBOOK_AXES: Axes = {"C": [0.01, 0.1, 1.0, 10.0, 100.0, 1000.0], "rho0": [1e-5, 1e-4, 0.001, 0.01, 0.1, 1.0]}
 
 
 @dataclass(frozen=True)

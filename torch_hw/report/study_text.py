@@ -51,9 +51,9 @@ def _table(results: Results) -> str:
 def _search_and_refit(results: Results, plot: str) -> Iterator[str]:
     yield _table(results)
     yield (
-        f"The best pair is {_best(results)}, with a CV accuracy of {score_text(results['cv_score'])} (standard deviation "
-        f"{score_text(results['cv_std'], unit='')} over folds). Refitted on all training rows for {REFIT_EPOCHS} epochs, "
-        f"it has a test accuracy of **{score_text(results['test_accuracy'])}**."
+        f"The best pair is {_best(results)}, with a CV accuracy of {score_text(results['cv_score'])} "
+        f"(standard deviation {score_text(results['cv_std'], unit='')} over folds). Refitted on all training rows for "
+        f"{REFIT_EPOCHS} epochs, it has a test accuracy of **{score_text(results['test_accuracy'])}**."
     )
     yield f"![Heat map of the table above]({plot})"
 
@@ -79,8 +79,8 @@ def _verdict(study: Study) -> str:
     place = "below" if baseline < low else "above" if baseline > high else "inside"
     return (
         f"By cross-validation, which is the only fair way to choose, the pick is **{chosen}**. Its test accuracy is "
-        f"{score_text(runs[chosen]['test_accuracy'])}, and the majority class's {score_text(baseline)} lies {place} its interval. "
-        f"The test accuracies of {inside} of the other {len(runs) - 1} classifiers lie inside that interval"
+        f"{score_text(runs[chosen]['test_accuracy'])}, and the majority class's {score_text(baseline)} lies {place} "
+        f"its interval. The test accuracies of {inside} of the other {len(runs) - 1} classifiers lie inside it"
         + (", so this test set cannot rank them against it." if inside else ".")
         + f" One test row is worth {100 / rows:.2f} points."
     )
@@ -90,23 +90,28 @@ def _paragraphs(study: Study, origin: str) -> Iterator[str]:
     svm, plots = study.svm, iter(grid_plots(study))
     yield "# The badges study"
     yield (
-        f"The data is {origin}: {svm['rows']} training rows and {svm['test_rows']} test rows, with {svm['features']} features "
-        "that mark the first five letters of a first and a last name. Every setting is chosen by "
-        f"{FOLDS}-fold stratified cross-validation (CV) on the training rows, with the same folds for all classifiers and "
-        f"seed {study.seed}. The test rows play no part in any choice."
+        f"The data is {origin}: {svm['rows']} training rows and {svm['test_rows']} test rows, with {svm['features']} "
+        "features that mark the first five letters of a first and a last name. Every setting is chosen by "
+        f"{FOLDS}-fold stratified cross-validation (CV) on the training rows, with the same folds for all "
+        f"classifiers and seed {study.seed}. The test rows play no part in any choice."
     )
     yield "## 1. The linear SVM"
-    yield "There is no intercept and no scaling. From w = 0 and t = 0, each epoch visits the rows in a fresh random order:"
-    yield "    r = rho0 / (1 + rho0 * t / C)\n    g = w - C * y * x  if y * w.x <= 1, else w\n    w = w - r * g\n    t = t + 1"
+    yield "There is no intercept and no scaling. From w = 0 and t = 0, each epoch visits the rows in a new order:"
+    yield (
+        "    r = rho0 / (1 + rho0 * t / C)\n"
+        "    g = w - C * y * x  if y * w.x <= 1, else w\n"
+        "    w = w - r * g\n"
+        "    t = t + 1"
+    )
     yield f"CV accuracy in percent, after {SEARCH_EPOCHS} epochs:"
     yield from _search_and_refit(svm, next(plots))
 
     trees = next(iter(study.ensembles.values()))["params"]["n_trees"]
     yield "## 2. The SVM over decision trees"
     yield (
-        f"Each of {trees} trees is grown by information gain on a random half of the training rows. A row becomes the vector "
-        "of their ±1 predictions, and the SVM above is trained on those vectors. The trees are grown again in every fold, "
-        "so that none has seen the rows on which it is scored. On the test rows:"
+        f"Each of {trees} trees is grown by information gain on a random half of the training rows. A row becomes "
+        "the vector of their ±1 predictions, and the SVM above is trained on those vectors. The trees are grown "
+        "again in every fold, so that none has seen the rows on which it is scored. On the test rows:"
     )
     yield markdown_table(
         [["Depth", "Single trees: mean accuracy", "Variance (of the fraction)", "Majority vote", "SVM"]]
@@ -126,7 +131,10 @@ def _paragraphs(study: Study, origin: str) -> Iterator[str]:
         yield from _search_and_refit(results, next(plots))
 
     yield "## 3. The kernel perceptron and naive Bayes"
-    yield f"The perceptron has an RBF kernel and {SEARCH_EPOCHS} epochs. It predicts with its last mistake counts, or with their average over all steps."
+    yield (
+        f"The perceptron has an RBF kernel and {SEARCH_EPOCHS} epochs. It predicts with its last mistake counts, "
+        "or with their average over all steps."
+    )
     for name, results in study.perceptrons.items():
         yield f"CV accuracy with the {name} counts:"
         yield _table(results)
@@ -137,13 +145,13 @@ def _paragraphs(study: Study, origin: str) -> Iterator[str]:
     yield "### Naive Bayes on a threshold function"
     yield "TH(3,7) is 1 when at least 3 of 7 bits are 1. Trained without smoothing on every point of the cube:"
     yield "\n".join(f"    {line}" for line in str(analyse_threshold(3, 7)).splitlines())
-    yield "The label bounds the sum of the bits, so the bits are not independent given the label, as naive Bayes assumes."
+    yield "The label bounds the sum of the bits, so given the label they are not independent, as naive Bayes assumes."
 
     yield "## 4. Comparison"
     yield markdown_table(comparison_table(study))
     yield (
-        "The intervals are Wilson score intervals for the test accuracy. Each CV accuracy is the best of a grid, and so is "
-        "a little optimistic. " + _verdict(study)
+        "The intervals are Wilson score intervals for the test accuracy. Each CV accuracy is the best of a grid, "
+        "and so is a little optimistic. " + _verdict(study)
     )
     yield (
         "The SVMs' objective, ½ w·w + C · mean hinge loss, after each epoch of the refit:\n\n"

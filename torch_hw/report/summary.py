@@ -11,9 +11,8 @@ _MOST_ROWS, _MOST_COLUMNS, _MOST_CLASSES = 8, 10, 8
 
 
 def summary(results: Results) -> str:
-    lines = [
-        f"{results['title']}: {results['rows']:,} rows, {results['features']:,} features, {len(results['classes'])} classes"
-    ]
+    size = f"{results['rows']:,} rows, {results['features']:,} features, {len(results['classes'])} classes"
+    lines = [f"{results['title']}: {size}"]
     searched = results["grid"][results["best_index"]]["params"] if "grid" in results else {}
     chosen = settings_text({name: results["params"][name] for name in [*results["shown_params"], *searched]})
     majority = short_name(results["classes"][results["majority_class"]])

@@ -62,20 +62,13 @@ class Search:
         kept = [at for at, candidate in enumerate(self.candidates) if candidate.point[axis] == value]
         candidates, fold_scores = [self.candidates[at] for at in kept], self.fold_scores[kept]
         return Search(
-            self.learner,
-            self.prepared,
-            candidates,
-            fold_scores,
-            _winner(self.learner, candidates, fold_scores),
-            None,
+            self.learner, self.prepared, candidates, fold_scores, _winner(self.learner, candidates, fold_scores), None
         )
 
     def note_edges(self) -> None:
         for axis, direction in rising_edges(self.candidates, self.means, self.best):
-            setting = self.learner.axis_settings.get(axis, axis)
-            note(
-                f"the best {axis} is on the edge of the grid and scores still rise toward it; try a {direction} {setting}"
-            )
+            advice = f"try a {direction} {self.learner.axis_settings.get(axis, axis)}"
+            note(f"the best {axis} is on the edge of the grid and scores still rise toward it; {advice}")
 
 
 def search(
@@ -129,8 +122,7 @@ def _winner(learner: Learner[Any], candidates: Sequence[Candidate], fold_scores:
     """The highest mean, and among equals the simplest model."""
     means = np.nan_to_num(mean_of_defined(fold_scores, 1).round(TIE_DIGITS), nan=-np.inf)
     return min(
-        np.flatnonzero(means == means.max()).tolist(),
-        key=lambda at: learner.complexity(candidates[at].settings),
+        np.flatnonzero(means == means.max()).tolist(), key=lambda at: learner.complexity(candidates[at].settings)
     )
 
 
@@ -162,12 +154,7 @@ def _own_share(learner: Learner[Any], folds: int, candidates: int, team: Team) -
 
 
 def _held_out_scores(
-    learner: Learner[Any],
-    data: Dataset,
-    plan: Sequence[Folds],
-    candidates: Sequence[Any],
-    runtime: Runtime,
-    team: Team,
+    learner: Learner[Any], data: Dataset, plan: Sequence[Folds], candidates: Sequence[Any], runtime: Runtime, team: Team
 ) -> np.ndarray:
     scores = runtime.zeros(sum(len(folds.rows) for folds in plan), len(candidates), data.outputs)
     own_folds, own = _own_share(learner, sum(map(len, plan)), len(candidates), team)
@@ -178,12 +165,7 @@ def _held_out_scores(
             share = runtime.part((span.stop - span.start) / (own_folds.stop - own_folds.start))
             with exact_products(runtime.device):
                 _score_folds(
-                    learner,
-                    data,
-                    folds.subset(span),
-                    candidates[own],
-                    share,
-                    scores[slot:][folds.slots(span), own],
+                    learner, data, folds.subset(span), candidates[own], share, scores[slot:][folds.slots(span), own]
                 )
         fold, slot = fold + len(folds), slot + len(folds.rows)
     scores = scores.cpu()
@@ -192,12 +174,7 @@ def _held_out_scores(
 
 
 def _score_folds(
-    learner: Learner[Any],
-    data: Dataset,
-    folds: Folds,
-    candidates: Sequence[Any],
-    runtime: Runtime,
-    out: Tensor,
+    learner: Learner[Any], data: Dataset, folds: Folds, candidates: Sequence[Any], runtime: Runtime, out: Tensor
 ) -> None:
     if not data.has_missing:
         learner.held_out_scores(data, folds, candidates, runtime, out)

@@ -25,11 +25,7 @@ class Metric:
             raise ValueError(f"the metric must be one of {', '.join(METRICS)}, not {name!r}")
         if positive is not None and len(classes) != 2:
             raise ValueError(f"a positive label applies to two classes, and the data has {len(classes)}")
-        return cls(
-            name,
-            len(classes),
-            1 if positive is None else class_index(positive, classes, "the positive label"),
-        )
+        return cls(name, len(classes), 1 if positive is None else class_index(positive, classes, "the positive label"))
 
     def of(
         self, scores: np.ndarray, labels: np.ndarray, starts: np.ndarray, weights: np.ndarray | None = None
@@ -79,15 +75,7 @@ def mean_of_defined(values: np.ndarray, axis: int) -> np.ndarray:
 
 @jit
 def _count(
-    scores: Any,
-    labels: Any,
-    weights: Any,
-    starts: Any,
-    hits: Any,
-    predicted: Any,
-    actual: Any,
-    first: int,
-    last: int,
+    scores: Any, labels: Any, weights: Any, starts: Any, hits: Any, predicted: Any, actual: Any, first: int, last: int
 ) -> None:
     _, candidates, outputs = scores.shape
     for fold in range(first, last):
@@ -122,13 +110,7 @@ def _roc_auc(scores: np.ndarray, labels: np.ndarray, starts: np.ndarray, weights
         fold, output = cell
         slots = slice(starts[fold], starts[fold + 1])
         table = np.ascontiguousarray(scores[slots, :, output].T)
-        _areas(
-            table,
-            table.argsort(1),
-            labels[slots] == (output if outputs > 1 else 1),
-            weights[slots],
-            areas[cell],
-        )
+        _areas(table, table.argsort(1), labels[slots] == (output if outputs > 1 else 1), weights[slots], areas[cell])
 
     threads.run(fill, [(fold, output) for fold in range(len(areas)) for output in range(outputs)], 10 * scores.size)
     return mean_of_defined(areas, 1)

@@ -34,9 +34,8 @@ def make_folds(cv: Any, data: Dataset, seed: int, groups: np.ndarray | None = No
 
     sizes = np.bincount(data.labels)
     if (sizes < count).any():
-        note(
-            f"some folds hold out no row of class {listing(data.classes[sizes < count])}, which has fewer rows than the {count} folds"
-        )
+        rare = listing(data.classes[sizes < count])
+        note(f"some folds hold out no row of class {rare}, which has fewer rows than the {count} folds")
     shuffled = visit_order(available, range(FOLD_STREAM, FOLD_STREAM + 1), seed)
     if groups is not None:
         return Folds.from_owners(_deal_groups(units, shuffled, data, count)[units], count)

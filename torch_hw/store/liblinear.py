@@ -26,7 +26,8 @@ def export_liblinear(model: Model, path: PathLike) -> None:
     weights[slice(-1) if model.columns is None else model.columns], weights[-1] = coefficients.T, intercepts
     # With two classes, LIBLINEAR gives a positive score to the label that is listed first.
     labels = " ".join(str(int(label)) for label in (classes[::-1] if len(classes) == 2 else classes))
-    header = f"solver_type L2R_L1LOSS_SVC_DUAL\nnr_class {len(classes)}\nlabel {labels}\nnr_feature {model.width}\nbias 1\nw\n"
+    header = f"solver_type L2R_L1LOSS_SVC_DUAL\nnr_class {len(classes)}\nlabel {labels}\n"
+    header += f"nr_feature {model.width}\nbias 1\nw\n"
     with files.atomic(path) as file:
         file.write(header.encode())
         for span in threads.spans(len(weights), 1 << 16):

@@ -64,11 +64,7 @@ def save_model(model: Model, path: PathLike) -> None:
             "schema": model.schema.to_json(),
         }
     )
-    metadata = {
-        "format_version": str(FORMAT_VERSION),
-        "torch_hw": description,
-        "crc32": _checksum(description, arrays),
-    }
+    metadata = {"format_version": str(FORMAT_VERSION), "torch_hw": description, "crc32": _checksum(description, arrays)}
     files.write(path, safetensors.numpy.save(arrays, metadata))
 
 
@@ -79,7 +75,8 @@ def read_model(path: PathLike, device: torch.device = CPU) -> Model:
             if "torch_hw" not in metadata or "format_version" not in metadata:
                 raise ValueError("it is a safetensors file of some other program")
             version = int(metadata["format_version"])
-            arrays = {name: file.get_tensor(name) for name in file.keys()} if version == FORMAT_VERSION else {}
+            names = file.keys() if version == FORMAT_VERSION else []
+            arrays = {name: file.get_tensor(name) for name in names}
         if version == FORMAT_VERSION:
             if metadata["crc32"] != _checksum(metadata["torch_hw"], arrays):
                 raise ValueError("its checksum does not match its content")
