@@ -1,0 +1,1 @@
+"""The product beside its peers. Run `python -m benchmarks --help`."""
