@@ -33,7 +33,9 @@ def run(files: Files, table: Table) -> None:
     for job, (search, make, goal) in _JOBS.items():
         if table.wants(job):
             data = make()
-            (gpu, gpu_score), (cpu, cpu_score) = (best_time(partial(_search, search, data, d), 2) for d in ("cuda", "cpu"))
+            (gpu, gpu_score), (cpu, cpu_score) = (
+                best_time(partial(_search, search, data, d), 2) for d in ("cuda", "cpu")
+            )
             table.row(
                 {
                     "Job": job,

@@ -44,7 +44,10 @@ def study(data: Split) -> list[float]:
         scores = Parallel(THREADS)(delayed(_fold_scores)(fold, depth) for fold in folds)
         best, whole = clone(_SVMS[np.mean(scores, 0).argmax()]), _features(data, depth)
         accuracies.append(whole.accuracy(best.set_params(max_iter=REFIT_EPOCHS).fit(whole.X, whole.y)))
-    others: list[Any] = [(SVC(), {"gamma": np.geomspace(0.01, 3, 6)}), (BernoulliNB(), {"alpha": np.logspace(-3, 1, 10)})]
+    others: list[Any] = [
+        (SVC(), {"gamma": np.geomspace(0.01, 3, 6)}),
+        (BernoulliNB(), {"alpha": np.logspace(-3, 1, 10)}),
+    ]
     for model, grid in others:
         accuracies.append(data.accuracy(GridSearchCV(model, grid, cv=splitter, n_jobs=THREADS).fit(data.X, data.y)))
     return accuracies

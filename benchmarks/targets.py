@@ -34,7 +34,9 @@ def _svm(files: Files, badges: Split, table: Table) -> None:
     a9a, name, wide = files.a9a, files.a9a_name, dense(5000, 512)
     for job, data, goal in (name, a9a, 100), ("badges", badges, 100), ("dense 5,000 x 512", wide, 30):
         theirs = peers.searching(peers.sgd(), peers.sgd_grid(data.X, 6, 6), data)
-        table.race(f"SVM, 36 candidates x 10 folds, {job}", searching(LinearSVM(scale="none"), None, data), theirs, goal)
+        table.race(
+            f"SVM, 36 candidates x 10 folds, {job}", searching(LinearSVM(scale="none"), None, data), theirs, goal
+        )
     pipeline = Pipeline([("scale", StandardScaler()), ("sgd", peers.sgd())])
     grid = {f"sgd__{axis}": values for axis, values in peers.sgd_grid(wide.X, 6, 6).items()}
     ours = searching(LinearSVM(scale="standard"), None, wide)

@@ -32,7 +32,9 @@ def best_time(call: Callable[[], Any], least_runs: int = 3) -> tuple[float, Any]
 
 
 def duration(seconds: float) -> str:
-    value, unit = (seconds, "s") if seconds >= 1 else (1e3 * seconds, "ms") if seconds >= 1e-3 else (1e6 * seconds, "µs")
+    value, unit = (
+        (seconds, "s") if seconds >= 1 else (1e3 * seconds, "ms") if seconds >= 1e-3 else (1e6 * seconds, "µs")
+    )
     return f"{figure(value)} {unit}"
 
 

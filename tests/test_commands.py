@@ -36,7 +36,9 @@ def test_the_scripts_give_what_python_gives(cli, name, command):
 
 def test_the_run_folder(cli):
     save_libsvm("data", *blobs())
-    results = json.loads(cli("cv", "data", "-C", 1, 10, "--rho0", 0.1, 0.01, 0.001, "--folds", 4, "--seed", 7, "--json"))
+    results = json.loads(
+        cli("cv", "data", "-C", 1, 10, "--rho0", 0.1, 0.01, 0.001, "--folds", 4, "--seed", 7, "--json")
+    )
     run = Path(results["run"])
     assert run.parent == Path("runs")
     assert {file.name for file in run.iterdir()} == {"settings.json", "scores.csv", "metrics.json", "model.safetensors"}

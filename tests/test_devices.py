@@ -17,7 +17,7 @@ from torch_hw import GridSearch, KernelPerceptron, LinearSVM
 from torch_hw.data.dataset import Dataset
 from torch_hw.data.matrix import Matrix
 from torch_hw.learners import LEARNERS, model
-from torch_hw.loops import blocks, perceptron
+from torch_hw.loops import blocks
 
 COMPILE = """
 import triton
@@ -79,7 +79,6 @@ def test_a_step_can_be_recorded_once_and_replayed(kind, density, budget, monkeyp
 
     monkeypatch.setattr(blocks, "_gains_from_a_graph", lambda *_: True)
     monkeypatch.setattr(blocks.Stepper, "_record", record)
-    monkeypatch.setattr(perceptron, "_can_skip_rows", lambda _: False)
     np.testing.assert_allclose(estimator.fit(X, y).decision_function(X), expected, atol=1e-9)
     assert tapes
 

@@ -106,7 +106,9 @@ def test_a_file_in_many_pieces_is_scikit_learns(tmp_path, monkeypatch):
         np.testing.assert_equal((rows.toarray(), labels), (X, y))
 
 
-@given(st.lists(st.floats(allow_nan=False, allow_infinity=False, allow_subnormal=False), min_size=1), st.integers(0, 16))
+@given(
+    st.lists(st.floats(allow_nan=False, allow_infinity=False, allow_subnormal=False), min_size=1), st.integers(0, 16)
+)
 def test_numbers_are_read_as_python_reads_them(numbers, digits):
     texts = [text for number in numbers for text in (repr(number), f"{number / 2:.{digits}e}")]
     content = " ".join(["1", *(f"{at}:{text}" for at, text in enumerate(texts))])

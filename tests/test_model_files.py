@@ -114,7 +114,9 @@ def test_a_tampered_model_is_refused_or_predicts(tmp_path, name, data):
         array.flat[pick(range(array.size))] = pick([-1, 0, 1, 7, 30_000])
     elif change == "description":
         section = pick([description, description["settings"], description["schema"]])
-        section[pick(sorted(section))] = pick([None, -1, 0, 3, 2**70, 0.5, "auto", "svm", "precomputed", [], [1, 2], {}])
+        section[pick(sorted(section))] = pick(
+            [None, -1, 0, 3, 2**70, 0.5, "auto", "svm", "precomputed", [], [1, 2], {}]
+        )
     else:
         arrays[key] = array[1:].copy() if change == "cut" else array.astype(pick(["int8", "int64", "float64"]))
         arrays.pop(key if change == "drop" else "", None)

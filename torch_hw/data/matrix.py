@@ -134,13 +134,15 @@ class Matrix:
             return self
         if not self.sparse:
             return Matrix.dense(self.values.take(columns, 1))
+        if not len(columns):
+            return Matrix.dense(np.zeros((len(self), 0), self.values.dtype))
         if self.width <= min(_WIDEST_LOOKUP, 64 * self.values.size):
             lookup = np.full(self.width, -1, np.int32)
             lookup[columns] = np.arange(len(columns))
             indices = lookup[self.indices]
         else:
             indices = np.searchsorted(columns, self.indices)
-            indices[np.append(columns, -1)[indices] != self.indices] = -1
+            indices[columns.take(indices, mode="clip") != self.indices] = -1
         return self.keep_entries(indices >= 0, indices, len(columns))
 
     def keep_entries(self, kept: np.ndarray, indices: np.ndarray, width: int) -> "Matrix":

@@ -1,68 +1,75 @@
 """The Gram matrices of one set of rows under several kernels that share a base."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from torch_hw.data.matrix import Matrix
-from torch_hw.features.kernels import Kernel, Points
+from torch_hw.features.kernels import Kernel
+from torch_hw.features.points import Block, TensorPoints, points_of
+from torch_hw.loops import kernel_rows
 from torch_hw.runtime import threads
 from torch_hw.runtime.context import Runtime
 
-_VALUES_A_FINISH = 1 << 18
+_PRECOMPUTED_BLOCK = 256
 
 
 class Gram:
     """The base is cached whole if it fits the budget. Otherwise each block of it is worked out when needed."""
 
-    def __init__(self, X: Matrix, kernels: Sequence[Kernel], runtime: Runtime, passes: int = 1) -> None:
-        """`passes` is how often `matrices` may be called."""
-        self.kernels, self.runtime = kernels, runtime
-        self.keeps_base = len(kernels) * passes > 1
-        self.points = Points(X, kernels, runtime)
-        self.block_size = self.points.block_size
+    def __init__(self, X: Matrix, kernels: Sequence[Kernel], runtime: Runtime) -> None:
+        self.X, self.kernels, self.runtime = X, kernels, runtime
         self.base: Tensor | None = None
-        # The CPU's direct sweep also holds one finished matrix, which a lone kernel writes over its base.
-        copies = 2 if runtime.backend == "numba" and self.keeps_base else 1
         if kernels[0].name == "precomputed":
-            self.base = self.points.rows.values
-        elif copies * len(X) ** 2 * runtime.dtype.itemsize <= runtime.budget * 3 / 4:
-            self.base = runtime.zeros(len(X), len(X))
-            every_row = torch.arange(len(X), device=runtime.device)
-            for rows in threads.spans(len(X), self.block_size):
-                for span, tile in self.points.base_tiles(self.points.take(every_row[rows])):
-                    self.base[rows, span] = tile
+            self.base, self.block_size = runtime.tensor(X.to_dense().values), _PRECOMPUTED_BLOCK
+            return
+        self.points = points = points_of(X, kernels, runtime)
+        self.block_size = points.block_size
+        if len(X) ** 2 * runtime.dtype.itemsize <= runtime.budget * 5 / 8:
+            self.base = base = runtime.zeros(len(X), len(X))
 
-    def matrices(self) -> Iterator[Tensor]:
-        """Each kernel's whole matrix, valid until the next is asked for."""
-        base = self.base
-        assert base is not None
-        matrix = self.runtime.zeros(*base.shape) if self.keeps_base else base
-        for kernel in self.kernels:
-            if kernel.name not in ("rbf", "poly"):
-                yield base
-                continue
-            for rows in threads.spans(len(base), _VALUES_A_FINISH // len(base)):
-                kernel.finish(base[rows], matrix[rows])
-            yield matrix
+            def fill(rows: slice) -> None:
+                points.base(points.block_of(X.take(rows)), slice(0, len(X)), base[rows])
+
+            size = min(self.block_size, runtime.budget // (64 * len(X)))
+            points.for_each(fill, threads.spans(len(X), size), len(X) ** 2)
+
+    def _block(self, rows: Tensor) -> Block:
+        if isinstance(self.points, TensorPoints):
+            return self.points.take(rows)
+        return self.points.block_of(self.X.take(rows.numpy()))
 
     def among(self, rows: Tensor) -> Tensor:
-        """[kernels, rows, rows]."""
-        if self.base is None:
-            base = self.points.base_within(self.points.take(rows), rows)
-        else:
-            base = self.base[rows[:, None], rows]
-        return torch.stack([kernel.finish(base) for kernel in self.kernels])
+        """The [rows, rows] base."""
+        if self.base is not None:
+            return self.base[rows[:, None], rows]
+        if isinstance(self.points, TensorPoints):
+            return self.points.between(block := self._block(rows), block)
+        some = self.X.take(rows.numpy())
+        points = points_of(some, self.kernels, self.runtime)
+        return points.base(points.block_of(some), slice(0, len(rows)))
 
     def add_scores(self, scores: Tensor, rows: Tensor, coefficients: Tensor) -> None:
         """scores[kernel, lane, j] += the sum over i of coefficients[kernel, i, lane] * K(rows[i], j)."""
-        if self.base is None:
-            tiles = self.points.base_tiles(self.points.take(rows))
-        else:
-            cached = self.base
-            tiles = ((span, cached[:, span].index_select(0, rows)) for span in self.points.spans(len(rows)))
-        for span, base in tiles:
-            spare = torch.empty_like(base)
-            for at, kernel in enumerate(self.kernels):
-                scores[at, :, span].addmm_(coefficients[at].T, kernel.finish(base, spare))
+        if self.base is not None:
+            self._add(scores, self.base.index_select(0, rows), 0, coefficients)
+            return
+        block = self._block(rows)
+
+        def add(span: slice) -> None:
+            self._add(scores, self.points.base(block, span), span.start, coefficients)
+
+        self.points.for_each(add, self.points.spans(len(rows)), len(rows) * len(self.X))
+
+    def _add(self, scores: Tensor, base: Tensor, first: int, coefficients: Tensor) -> None:
+        if self.runtime.backend == "numba":
+            values, rows = base.numpy(), np.arange(len(base), dtype=np.uint32)
+            work = (first, kernel_rows.Scratch.of(scores.shape[1], values.dtype), kernel_rows.strip(values.dtype))
+            for kernel, factors, target in zip(self.kernels, coefficients.numpy(), scores.numpy()):
+                kernel_rows.add_finished(values, rows, factors, kernel.numbers, target, *work)
+            return
+        spare = torch.empty_like(base)
+        for kernel, factors, target in zip(self.kernels, coefficients, scores):
+            target[:, first : first + base.shape[1]].addmm_(factors.T, kernel.finish(base, spare))

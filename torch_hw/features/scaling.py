@@ -55,14 +55,23 @@ def whole_stats(data: Dataset) -> ColumnStats:
     return data.memo["stats"]
 
 
-def _needs_none(X: Matrix, mode: str) -> bool:
+def _needs_none(data: Dataset, mode: str) -> bool:
     """Whether no choice of rows could call for scaling."""
-    return mode == "none" or (mode != "standard" and X.all_ones)
+    if "short rows" not in data.memo and mode == "auto" and not data.X.all_ones:
+        data.memo["short rows"] = _has_short_rows(data.X)
+    return mode == "none" or (mode != "standard" and data.X.all_ones) or (mode == "auto" and data.memo["short rows"])
+
+
+def _has_short_rows(X: Matrix) -> bool:
+    """Sparse rows of about unit length, as tf-idf gives, were scaled with care: columns must keep their weights."""
+    if not X.sparse or abs(X.values).max(initial=0) > 1 or np.count_nonzero(X.values == 1) > len(X) / 2:
+        return False
+    return 0.5 <= np.einsum("i,i->", X.values, X.values, dtype=float) / len(X) <= 1.5
 
 
 def learn_scaler(data: Dataset, mode: str, centre: bool, rows: np.ndarray | None = None) -> Scaler | None:
     """The scaling for `rows`, or None if it would change nothing. `centre` lets "auto" shift columns."""
-    if _needs_none(data.X, mode):
+    if _needs_none(data, mode):
         return None
     stats = whole_stats(data) if rows is None else column_stats(data.X, rows)
     if not np.isfinite(stats.mean_square).all():
@@ -99,7 +108,7 @@ def spread_after_scaling(data: Dataset, mode: str, centre: bool) -> tuple[float,
 def scaled_groups(data: Dataset, folds: Folds, mode: str, centre: bool) -> Iterator[tuple[Matrix, Folds, slice]]:
     """Folds that share a scaling, with the rows under it and their slots. Runs of unscaled folds are one group."""
     unscaled_from = 0
-    for fold in range(0 if _needs_none(data.X, mode) else len(folds)):
+    for fold in range(0 if _needs_none(data, mode) else len(folds)):
         if scaler := learn_scaler(data, mode, centre, folds.training_rows(fold)):
             for X, span in ((data.X, slice(unscaled_from, fold)), (scaler.apply(data.X), slice(fold, fold + 1))):
                 if span.start < span.stop:

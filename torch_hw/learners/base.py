@@ -1,7 +1,7 @@
 """All that the search, the scripts and the model files know of a learner."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -17,6 +17,7 @@ from torch_hw.runtime.context import Runtime, host
 
 S = TypeVar("S", bound=Settings)
 State = dict[str, Tensor]
+Scorer = Callable[[Matrix], Tensor]
 
 
 class Learner(ABC, Generic[S]):
@@ -55,7 +56,8 @@ class Learner(ABC, Generic[S]):
         """Train on all rows. `trace` asks for a training curve even where that takes extra work."""
 
     @abstractmethod
-    def scores(self, state: State, settings: S, X: Matrix, runtime: Runtime) -> Tensor: ...
+    def scorer(self, state: State, settings: S, width: int, runtime: Runtime) -> Scorer:
+        """A function of rows `width` wide. Whatever does not depend on the rows is done here, once."""
 
     @abstractmethod
     def held_out_scores(

@@ -17,7 +17,7 @@ from torch_hw.data.labels import class_weights, output_count
 from torch_hw.data.matrix import Matrix
 from torch_hw.features.scaling import whole_stats
 from torch_hw.learners import options
-from torch_hw.learners.base import Learner, State, StateReader
+from torch_hw.learners.base import Learner, Scorer, State, StateReader
 from torch_hw.learners.likelihoods import KINDS, Bernoulli, Discrete, Gaussian, Likelihood, Multinomial, as_table
 from torch_hw.loops.columns import add_rows
 from torch_hw.loops.products import linear_scores
@@ -188,7 +188,7 @@ class Bayes(Learner[BayesSettings]):
         runtime.advance(1)
         return state
 
-    def scores(self, state: State, settings: BayesSettings, X: Matrix, runtime: Runtime) -> Tensor:
+    def scorer(self, state: State, settings: BayesSettings, width: int, runtime: Runtime) -> Scorer:
         parts: list[Likelihood] = []
         tables: list[Tensor] = []
         for name, kind in KINDS.items():
@@ -196,8 +196,12 @@ class Bayes(Learner[BayesSettings]):
                 centre = state.get(f"{name}_centre")
                 parts.append(kind(host(state[f"{name}_columns"]), None if centre is None else host(centre)))
                 tables += state[f"{name}_weights"].unbind()
-        pieces = [_normalised(_joint(parts, tables, X.take(span), runtime)) for span in _pieces(X, len(X))]
-        return (pieces[0] if len(pieces) == 1 else torch.cat(pieces)).to(runtime.dtype)
+
+        def scores(X: Matrix) -> Tensor:
+            pieces = [_normalised(_joint(parts, tables, X.take(span), runtime)) for span in _pieces(X, len(X))]
+            return (pieces[0] if len(pieces) == 1 else torch.cat(pieces)).to(runtime.dtype)
+
+        return scores
 
     def held_out_scores(
         self, data: Dataset, folds: Folds, candidates: Sequence[BayesSettings], runtime: Runtime, out: Tensor

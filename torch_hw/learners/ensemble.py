@@ -14,13 +14,13 @@ from torch_hw.data.matrix import Matrix
 from torch_hw.features.forest import Forest, vote_features
 from torch_hw.features.growing import grow
 from torch_hw.learners import options, sgd
-from torch_hw.learners.base import Learner, State, StateReader
+from torch_hw.learners.base import Learner, Scorer, State, StateReader
 from torch_hw.runtime import memory, threads
 from torch_hw.runtime.context import Runtime, host
 
 CLASSIC_DEPTHS = (4, 8, 20)
 _GROWING_SHARE = 0.5  # of the progress bar
-_FEATURES_A_PIECE = 1 << 20
+_VOTES_A_PIECE, _FEATURES_A_PIECE = 1 << 25, 1 << 20
 
 
 @dataclass(eq=False, repr=False)
@@ -83,14 +83,18 @@ class Ensemble(Learner[EnsembleSettings]):
         state = sgd.fit(X, data, settings, runtime.part(1 - _GROWING_SHARE), trace)
         return state | {f"tree_{part}": tensor for part, tensor in forest._asdict().items()}
 
-    def scores(self, state: State, settings: EnsembleSettings, X: Matrix, runtime: Runtime) -> Tensor:
-        weights = state["weights"]
-        scores = runtime.zeros(len(X), weights.shape[1])
-        for span in threads.spans(len(X), runtime.budget // 4 // (2 * settings.n_trees)):
-            (votes,) = forest_of(state).vote(X.take(span), [settings.max_depth], runtime)
-            for piece in threads.spans(len(votes), _FEATURES_A_PIECE // len(weights)):
-                features = vote_features(votes[piece], max(2, weights.shape[1]), runtime)
-                torch.addmm(weights[-1], features, weights[:-1], out=scores[span][piece])
+    def scorer(self, state: State, settings: EnsembleSettings, width: int, runtime: Runtime) -> Scorer:
+        forest, weights, bias = forest_of(state), state["weights"][:-1], state["weights"][-1]
+
+        def scores(X: Matrix) -> Tensor:
+            out = runtime.zeros(len(X), len(bias))
+            for span in threads.spans(len(X), min(runtime.budget // 8, _VOTES_A_PIECE) // settings.n_trees):
+                (votes,) = forest.vote(X.take(span), [settings.max_depth], runtime)
+                for piece in threads.spans(len(votes), _FEATURES_A_PIECE // len(weights)):
+                    features = vote_features(votes[piece], max(2, len(bias)), runtime)
+                    torch.addmm(bias, features, weights, out=out[span][piece])
+            return out
+
         return scores
 
     def held_out_scores(

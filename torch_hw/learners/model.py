@@ -1,6 +1,7 @@
 """A trained model of any learner, and the steps that every learner's training shares."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from torch_hw.data.dataset import Dataset
 from torch_hw.data.matrix import Matrix
 from torch_hw.data.schema import Schema
 from torch_hw.features.filling import apply_fill, learn_fill
-from torch_hw.learners.base import Learner, State
+from torch_hw.learners.base import Learner, Scorer, State
 from torch_hw.learners.calibration import Calibration
 from torch_hw.learners.options import Settings
 from torch_hw.runtime import memory, threads
@@ -80,7 +81,15 @@ class Model:
     fill: np.ndarray | None = None  # for missing cells
     calibration: Calibration | None = None
 
-    @property
+    def __getstate__(self) -> dict[str, Any]:
+        return {item.name: getattr(self, item.name) for item in fields(self)}
+
+    @cached_property
+    def _scorer(self) -> Scorer:
+        width = self.width if self.columns is None else len(self.columns)
+        return self.learner.scorer(self.state, self.settings, width, self.runtime)
+
+    @cached_property
     def runtime(self) -> Runtime:
         return runtime_on(next(iter(self.state.values())).device, self.settings)
 
@@ -96,9 +105,8 @@ class Model:
         return X if self.fill is None else apply_fill(X, self.fill)
 
     def scores(self, X: Matrix) -> Tensor:
-        runtime = self.runtime
-        with exact_products(runtime.device):
-            return self.learner.scores(self.state, self.settings, self.inputs(X), runtime)
+        with exact_products(self.runtime.device):
+            return self._scorer(self.inputs(X))
 
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
         if self.calibration is not None:

@@ -17,12 +17,14 @@ from torch_hw.data.labels import output_count, signs
 from torch_hw.data.matrix import Matrix, check_compressed
 from torch_hw.features import kernels
 from torch_hw.features.gram import Gram
-from torch_hw.features.kernels import Kernel, Points, expand
+from torch_hw.features.kernels import Kernel
+from torch_hw.features.points import expand, points_of
 from torch_hw.features.scaling import learn_scaler, scaled, scaled_groups, spread_after_scaling
 from torch_hw.learners import options
-from torch_hw.learners.base import Learner, State, StateReader, rounded, scaler_of, scaler_state
+from torch_hw.learners.base import Learner, Scorer, State, StateReader, rounded, scaler_of, scaler_state
 from torch_hw.loops import perceptron
 from torch_hw.loops.lanes import Course, Lanes
+from torch_hw.loops.products import linear_scores
 from torch_hw.runtime import threads
 from torch_hw.runtime.context import Runtime, host
 
@@ -53,7 +55,7 @@ def _kernel(settings: PerceptronSettings) -> Kernel:
     """Without the settings that this kernel ignores, so that equal kernels are trained once."""
     if settings.kernel == "poly":
         return Kernel("poly", settings.gamma, settings.degree, settings.coef0)
-    return Kernel(settings.kernel, settings.gamma if settings.kernel == "rbf" else 1.0, 1, 0.0)
+    return Kernel("rbf", settings.gamma) if settings.kernel == "rbf" else Kernel(settings.kernel)
 
 
 def _scale_mode(settings: PerceptronSettings) -> str:
@@ -104,20 +106,19 @@ class Perceptron(Learner[PerceptronSettings]):
 
     def _train(
         self, X: Matrix, data: Dataset, folds: Folds, candidates: Sequence[PerceptronSettings], runtime: Runtime
-    ) -> Iterator[tuple[Kernel, slice, perceptron.Tally]]:
-        """Tallies by kernel and span of folds, with a lane for each (fold, output)."""
+    ) -> Iterator[tuple[list[Kernel], slice, perceptron.Tally]]:
+        """The distinct kernels, and their tally for each span of folds, with a lane for each (fold, output)."""
         shared, distinct = candidates[0], list(dict.fromkeys(map(_kernel, candidates)))
         course = Course(data.labels, shared.epochs, shared.random_state, shared.shuffle)
         mean_scores = len(folds.rows) > 0 and any(settings.average for settings in candidates)
         fold_bytes = len(distinct) * data.outputs * len(X) * perceptron.BYTES_A_CELL
         spans = threads.spans(len(folds), runtime.budget // 4 // fold_bytes)
-        gram = Gram(X, distinct, runtime, passes=len(spans))
+        gram = Gram(X, distinct, runtime)
         for span in spans:
             fold, output = np.indices((span.stop - span.start, data.outputs), np.int32).reshape(2, -1)
             lanes = Lanes(folds.owners, fold + span.start, signs(len(data.classes))[:, output])
             share = runtime.part((span.stop - span.start) / len(folds))
-            for kernel, tally in zip(distinct, perceptron.train(gram, lanes, course, share, mean_scores)):
-                yield kernel, span, tally
+            yield distinct, span, perceptron.train(gram, lanes, course, share, mean_scores)
 
     def fit(self, data: Dataset, settings: PerceptronSettings, runtime: Runtime, trace: bool) -> State:
         scaler = learn_scaler(data, _scale_mode(settings), centre=True)
@@ -125,12 +126,12 @@ class Perceptron(Learner[PerceptronSettings]):
         ((_, _, tally),) = self._train(X, data, Folds.whole(len(X)), [settings], runtime)
         if not np.isfinite(host(tally.scores)).all():
             raise ValueError(f"the kernel's values are not finite in {settings.dtype}; {self.cure_for_divergence}")
-        support = tally.alpha.any(0).nonzero()[:, 0]
+        support = tally.alpha[0].any(0).nonzero()[:, 0]
         rows = host(support)
-        alpha = (tally.mean_alpha if settings.average else tally.alpha)[:, support].T
+        alpha = (tally.mean_alpha if settings.average else tally.alpha)[0][:, support].T
         y = runtime.tensor(signs(len(data.classes))[data.labels[rows]], runtime.dtype)
-        state = {"support": support, "alpha": tally.alpha[:, support].T, "coefficients": alpha * y}
-        state |= {"mistakes": tally.mistakes} | scaler_state(scaler, runtime)
+        state = {"support": support, "alpha": tally.alpha[0][:, support].T, "coefficients": alpha * y}
+        state |= {"mistakes": tally.mistakes[0].T} | scaler_state(scaler, runtime)
         if settings.kernel != "precomputed":
             kept = X.take(rows)
             kept = kept if kept.values.size else kept.to_dense()
@@ -138,28 +139,30 @@ class Perceptron(Learner[PerceptronSettings]):
             state |= {f"support_{part}": runtime.tensor(getattr(kept, part)) for part in parts}
         return {name: tensor.contiguous() for name, tensor in state.items()}
 
-    def scores(self, state: State, settings: PerceptronSettings, X: Matrix, runtime: Runtime) -> Tensor:
+    def scorer(self, state: State, settings: PerceptronSettings, width: int, runtime: Runtime) -> Scorer:
         if settings.kernel == "precomputed":
-            values = runtime.tensor(X.select_columns(host(state["support"])).to_dense().values, runtime.precise)
-            return (values @ state["coefficients"].to(runtime.precise)).to(runtime.dtype)
-        kernel = _kernel(settings)
-        points = Points(support_rows(state, X.width), [kernel], runtime)
-        return expand(points, kernel, state["coefficients"], scaled(X, scaler_of(state)))
+            support, weights = host(state["support"]), state["coefficients"].to(runtime.precise)
+            table = torch.nn.functional.pad(weights, (0, 0, 0, 1)).unsqueeze(1)
+            return lambda X: linear_scores(X.select_columns(support), table, runtime).to(runtime.dtype)
+        kernel, scaler, coefficients = _kernel(settings), scaler_of(state), state["coefficients"].T.contiguous()
+        points = points_of(_support_rows(state, width), [kernel], runtime)
+        return lambda X: expand(points, kernel, coefficients, scaled(X, scaler))
 
     def held_out_scores(
         self, data: Dataset, folds: Folds, candidates: Sequence[PerceptronSettings], runtime: Runtime, out: Tensor
     ) -> None:
         for X, group, slots in scaled_groups(data, folds, _scale_mode(candidates[0]), centre=True):
             share = runtime.part(len(group) / len(folds))
-            for kernel, span, tally in self._train(X, data, group, candidates, share):
-                own = group.slots(span)
-                fold, rows = (runtime.tensor(group.fold_of_slot[own] - span.start), runtime.tensor(group.rows[own]))
-                broken = (tally.scores.sum(1) * 0).view(-1, data.outputs)[fold]  # NaN where a lane overflowed
-                for at, settings in enumerate(candidates):
-                    if _kernel(settings) == kernel:
-                        scores = tally.mean_scores if settings.average else tally.scores
-                        assert scores is not None
-                        out[slots][own, at] = scores.view(-1, data.outputs, len(X))[fold, :, rows] + broken
+            for distinct, span, tally in self._train(X, data, group, candidates, share):
+                own, by_fold = group.slots(span), (len(distinct), -1, data.outputs, len(X))
+                fold, rows = runtime.tensor(group.fold_of_slot[own] - span.start), runtime.tensor(group.rows[own])
+                broken = (tally.scores.view(by_fold).sum(3) * 0).transpose(0, 1)[fold]  # NaN where a lane overflowed
+                position = {kernel: at for at, kernel in enumerate(distinct)}
+                for average, scores in (False, tally.scores), (True, tally.mean_scores):
+                    chosen = [at for at, settings in enumerate(candidates) if settings.average == average]
+                    if chosen and scores is not None:
+                        held = scores.view(by_fold)[:, fold, :, rows] + broken
+                        out[slots][own, chosen] = held[:, [position[_kernel(candidates[at])] for at in chosen]]
 
     def check(self, state: StateReader, settings: PerceptronSettings, width: int, classes: int) -> None:
         outputs = output_count(classes)
@@ -187,7 +190,7 @@ class Perceptron(Learner[PerceptronSettings]):
         return "mistakes", host(state["mistakes"].sum(1))
 
 
-def support_rows(state: State, width: int) -> Matrix:
+def _support_rows(state: State, width: int) -> Matrix:
     """The scaled examples on which the perceptron erred."""
     values = host(state["support_values"])
     if "support_indptr" not in state:

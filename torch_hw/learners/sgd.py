@@ -126,14 +126,10 @@ def fit(
 def _objective(lanes: SvmLanes, data: Dataset, weights: Tensor, runtime: Runtime) -> float:
     """Summed over the outputs."""
     with np.errstate(over="ignore", invalid="ignore"):
-        margins = lanes.signs.take(data.labels, 0) * host(scores({"weights": weights}, lanes.X, runtime))
+        margins = lanes.signs.take(data.labels, 0) * host(linear_scores(lanes.X, weights.unsqueeze(1), runtime))
         losses = (abs(lanes.pushes).take(data.labels, 0) * np.maximum(0, 1 - margins)).sum(1)
         loss = np.mean(losses if data.weights is None else losses * data.weights)
         return float(np.square(host(weights), dtype=float).sum() / 2 + loss)
-
-
-def scores(state: State, X: Matrix, runtime: Runtime) -> Tensor:
-    return linear_scores(X, state["weights"].unsqueeze(1), runtime)
 
 
 def check(state: StateReader, width: int, outputs: int) -> None:

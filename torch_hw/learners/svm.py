@@ -9,10 +9,10 @@ from torch import Tensor
 
 from torch_hw.data.dataset import Dataset, Folds
 from torch_hw.data.labels import output_count
-from torch_hw.data.matrix import Matrix
 from torch_hw.features.scaling import learn_scaler, scaled, scaled_groups, spread_after_scaling
 from torch_hw.learners import options, sgd
-from torch_hw.learners.base import Learner, State, StateReader, scaler_of, scaler_state
+from torch_hw.learners.base import Learner, Scorer, State, StateReader, scaler_of, scaler_state
+from torch_hw.loops.products import linear_scores
 from torch_hw.runtime.context import Runtime, host
 
 
@@ -57,8 +57,9 @@ class Svm(Learner[SvmSettings]):
         state = sgd.fit(scaled(data.X, scaler), data, settings, runtime, trace, settings.class_weight)
         return state | scaler_state(scaler, runtime)
 
-    def scores(self, state: State, settings: SvmSettings, X: Matrix, runtime: Runtime) -> Tensor:
-        return sgd.scores(state, scaled(X, scaler_of(state)), runtime)
+    def scorer(self, state: State, settings: SvmSettings, width: int, runtime: Runtime) -> Scorer:
+        scaler, weights = scaler_of(state), state["weights"].unsqueeze(1)
+        return lambda X: linear_scores(scaled(X, scaler), weights, runtime)
 
     def held_out_scores(
         self, data: Dataset, folds: Folds, candidates: Sequence[SvmSettings], runtime: Runtime, out: Tensor

@@ -1,9 +1,11 @@
 """What the sequential learners hand to a back end."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from torch import Tensor
 
 from torch_hw.data.matrix import Matrix
 from torch_hw.loops.chance import visit_order
@@ -52,3 +54,25 @@ class SvmLanes(Lanes):
     rho0: np.ndarray  # [lanes]
     pushes: np.ndarray  # [classes, lanes]: C * y * the class's weight
     intercept: bool
+
+
+class GramMatrices(Protocol):
+    """See `features.gram.Gram`."""
+
+    base: Tensor | None
+    block_size: int
+
+    @property
+    def kernels(self) -> Sequence[Any]: ...
+    def among(self, rows: Tensor) -> Tensor: ...
+    def add_scores(self, scores: Tensor, rows: Tensor, coefficients: Tensor) -> None: ...
+
+
+class Ledger(NamedTuple):
+    """The perceptron's running tables. Each is [kernels, lanes, ...]."""
+
+    scores: Tensor  # of every row
+    alpha: Tensor  # mistakes on every row
+    waited: Tensor  # for every row, the sum over its mistakes of the lane's steps before each
+    steps: Tensor  # one count
+    mistakes: Tensor  # in every epoch

@@ -13,7 +13,7 @@ from torch_hw.runtime import simd, threads
 from torch_hw.runtime.context import Runtime
 from torch_hw.runtime.jit import jit
 
-_WIDEST_LOOPED_ROW = 32  # dense rows wider than this are better served by a matrix product
+WIDEST_LOOPED_ROW = 32  # dense rows wider than this are better served by a matrix product
 _ROWS_WORTH_A_PRODUCT = 16
 _VALUES_A_PIECE = 1 << 22
 _AHEAD = 8
@@ -37,7 +37,7 @@ def linear_scores(
         raise ValueError(f"the rows have {X.width} features and the weights {features - 1}")
     slots = len(X) if rows is None else len(rows)
     scores = runtime.zeros(slots, m, dtype=weights.dtype) if out is None else out
-    loops_better = X.sparse or X.width <= _WIDEST_LOOPED_ROW or slots < _ROWS_WORTH_A_PRODUCT * fold_count
+    loops_better = X.sparse or X.width <= WIDEST_LOOPED_ROW or slots < _ROWS_WORTH_A_PRODUCT * fold_count
     if runtime.backend == "numba" and loops_better:
         lanes = simd.width(min(128 // weights.element_size(), 1 << (m.bit_length() - 1)))
         flat = scores.as_strided([(slots - 1) * scores.stride(0) + m], [1]).numpy()

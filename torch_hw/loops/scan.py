@@ -11,12 +11,9 @@ same reason they return `lost`, which is 1 - the product of (1 - rate).
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor
-
-from torch_hw.runtime.jit import jit
 
 # (margins, gram, signs, steps, rates, threshold) -> (a, lost). All are contiguous. `gram` is [groups,
 # rows, rows] and symmetric, `lost` is [groups, 1, lanes], and the rest are [groups, rows, lanes].
@@ -29,7 +26,7 @@ def choose_scan(backend: str) -> Scan:
         from torch_hw.loops.scan_triton import scan as triton_scan
 
         return triton_scan
-    return _numba_scan if backend == "numba" else _torch_scan
+    return _torch_scan
 
 
 def _torch_scan(
@@ -47,26 +44,3 @@ def _torch_scan(
         margins.addcmul_(gram[:, j, :, None], u)
         taken[:, row] = u
     return taken, lost
-
-
-def _numba_scan(
-    margins: Tensor, gram: Tensor, signs: Tensor, steps: Tensor, rates: Tensor | None, threshold: float
-) -> tuple[Tensor, Tensor]:
-    assert rates is None, "on the CPU the SVM has its direct sweep"
-    taken = torch.zeros_like(margins)
-    by_lane = margins.transpose(1, 2).contiguous()
-    _scan_lanes(by_lane.numpy(), gram.numpy(), signs.numpy(), steps.numpy(), threshold, taken.numpy())
-    return taken, torch.zeros_like(margins[:, :1])
-
-
-@jit
-def _scan_lanes(margins: Any, gram: Any, signs: Any, steps: Any, threshold: float, taken: Any) -> None:
-    groups, lanes, rows = margins.shape
-    for group in range(groups):
-        for lane in range(lanes):
-            for j in range(rows):
-                u = steps[group, j, lane]
-                if u != 0 and signs[group, j, lane] * margins[group, lane, j] <= threshold:
-                    taken[group, j, lane] = u
-                    for other in range(rows):
-                        margins[group, lane, other] += gram[group, j, other] * u

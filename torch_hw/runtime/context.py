@@ -15,7 +15,12 @@ from torch import Tensor
 from torch_hw.runtime import threads
 
 CPU = torch.device("cpu")
-NUMPY_TYPES = {torch.float32: np.float32, torch.float64: np.float64}
+NUMPY_TYPES: dict[torch.dtype, Any] = {
+    torch.float32: np.float32,
+    torch.float64: np.float64,
+    torch.int32: np.int32,
+    torch.int64: np.int64,
+}
 Progress = Callable[[float], None]
 
 

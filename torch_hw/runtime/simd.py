@@ -7,16 +7,18 @@ A vector's width must be part of a loop's signature, so it travels as a `Width`:
 is the number. Offsets count elements from the start of a contiguous array and are not checked.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 Width = tuple[bool, ...]
+REGISTER_BYTES = 64 if binding.get_host_cpu_features().get("avx512f") else 32
 _INT32 = ir.IntType(32)
 
 
@@ -61,6 +63,11 @@ def _splat(builder: Any, scalar: Any, count: int) -> Any:
     return _shuffle(builder, single, [0] * count)
 
 
+def _first(builder: Any, wanted: Any, count: int) -> Any:
+    ramp = ir.Constant(ir.VectorType(_INT32, count), list(range(count)))
+    return builder.icmp_signed("<", ramp, _splat(builder, wanted, count))
+
+
 def _address(context: Any, builder: Any, array_type: Any, array: Any, offset: Any, target: Any) -> Any:
     data = context.make_array(array_type)(context, builder, array).data
     return builder.bitcast(builder.gep(data, [offset]), context.get_value_type(target).as_pointer())
@@ -89,8 +96,7 @@ def load_first(_: Any, array: Any, offset: Any, count: Any, size: Any) -> Any:
     vector = Vector(array.dtype, len(size))
 
     def body(context: Any, builder: Any, data: Any, at: Any, wanted: Any, _: Any) -> Any:
-        ramp = ir.Constant(ir.VectorType(_INT32, vector.count), list(range(vector.count)))
-        mask = builder.icmp_signed("<", ramp, _splat(builder, wanted, vector.count))
+        mask = _first(builder, wanted, vector.count)
         zeros = ir.Constant(context.get_value_type(vector), None)
         address = _address(context, builder, array, data, at, vector)
         name = f"llvm.masked.load.{_suffix(vector)}.p0"
@@ -105,6 +111,15 @@ def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
         builder.store(value, _address(context, builder, array, data, at, vector), align=1)
 
     return _emit(types.void, (array, types.intp, vector), body) if vector.dtype == array.dtype else None
+
+
+@intrinsic
+def store_first(_: Any, array: Any, offset: Any, count: Any, vector: Any) -> Any:
+    def body(context: Any, builder: Any, data: Any, at: Any, wanted: Any, value: Any) -> None:
+        address, mask = _address(context, builder, array, data, at, vector), _first(builder, wanted, vector.count)
+        _call(builder, f"llvm.masked.store.{_suffix(vector)}.p0", ir.VoidType(), value, address, _INT32(1), mask)
+
+    return _emit(types.void, (array, types.intp, types.int32, vector), body) if vector.dtype == array.dtype else None
 
 
 @intrinsic
@@ -192,19 +207,50 @@ def repeat(_: Any, vector: Any, times: Any) -> Any:
     return _emit(Vector(vector.dtype, len(picks)), (vector, times), lambda _, b, x, __: _shuffle(b, x, picks))
 
 
+def _run_sums(builder: Any, value: Any, runs: int) -> Any:
+    while (count := value.type.count) > runs:
+        half = count // runs // 2
+        low = [at for at in range(count) if at // half % 2 == 0]
+        value = builder.fadd(_shuffle(builder, value, low), _shuffle(builder, value, [at + half for at in low]))
+    return value
+
+
 @intrinsic
 def run_sums(_: Any, vector: Any, runs: Any) -> Any:
     """Cut the vector into `runs` equal runs, each a power of two long, and sum each."""
+    return _emit(Vector(vector.dtype, len(runs)), (vector, runs), lambda _, b, x, __: _run_sums(b, x, len(runs)))
 
-    def body(_: Any, builder: Any, value: Any, __: Any) -> Any:
-        while (count := value.type.count) > len(runs):
-            half = count // len(runs) // 2
-            low = [at for at in range(count) if at // half % 2 == 0]
-            high = [at + half for at in low]
-            value = builder.fadd(_shuffle(builder, value, low), _shuffle(builder, value, high))
-        return value
 
-    return _emit(Vector(vector.dtype, len(runs)), (vector, runs), body)
+@intrinsic
+def total(_: Any, vector: Any) -> Any:
+    return _emit(vector.dtype, (vector,), lambda _, b, x: b.extract_element(_run_sums(b, x, 1), _INT32(0)))
+
+
+@intrinsic
+def exp(_: Any, vector: Any) -> Any:
+    """e to the power of elements that are hardly above 0. Results near the subnormal range are 0."""
+    fraction, bias, terms, lowest = (23, 127, 7, -80) if vector.dtype.bitwidth == 32 else (52, 1023, 13, -690)
+
+    def body(_: Any, builder: Any, x: Any) -> Any:
+        def constant(number: float, kind: Any = x.type) -> Any:
+            return ir.Constant(kind, [number] * vector.count)
+
+        def multiply_add(a: Any, b: Any, c: Any) -> Any:
+            return _call(builder, f"llvm.fmuladd.{_suffix(vector)}", x.type, a, b, c)
+
+        # e^x = 2^n * e^r with |r| <= ln(2) / 2. Adding `rounder` leaves n's exponent field in the lowest bits.
+        rounder, short_ln2 = constant(1.5 * 2**fraction + bias), 355 / 512
+        rounded = multiply_add(x, constant(1 / math.log(2)), rounder)
+        n = builder.fsub(rounded, rounder)
+        r = multiply_add(n, constant(short_ln2 - math.log(2)), multiply_add(n, constant(-short_ln2), x))
+        series = constant(1 / math.factorial(terms - 1))
+        for power in reversed(range(terms - 1)):
+            series = multiply_add(series, r, constant(1 / math.factorial(power)))
+        whole = ir.VectorType(ir.IntType(vector.dtype.bitwidth), vector.count)
+        scale = builder.bitcast(builder.shl(builder.bitcast(rounded, whole), constant(fraction, whole)), x.type)
+        return builder.select(builder.fcmp_ordered("<", x, constant(lowest)), constant(0), builder.fmul(series, scale))
+
+    return _emit(vector, (vector,), body)
 
 
 def _define_operator(symbol: Any, build: Callable[..., Any], compares: bool = False) -> None:
