@@ -1,4 +1,4 @@
-"""The SVM on the CPU: lanes are cut into tiles, and threads take tiles through the direct sweep."""
+"""The SVM on the CPU: lanes are cut into tiles, and threads take tiles through the rows."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -8,9 +8,9 @@ import numpy as np
 from torch import Tensor
 
 from torch_hw.data.matrix import Matrix
-from torch_hw.loops import svm_sweep
+from torch_hw.loops import svm_sweep, svm_tile
 from torch_hw.loops.lanes import Course, SvmLanes
-from torch_hw.loops.svm_sweep import CLOCK, FOLD, PENALTY, SCALE, STATE_ROWS, TICKS
+from torch_hw.loops.svm_tile import CLOCK, FOLD, PENALTY, SCALE, STATE_ROWS, TICKS
 from torch_hw.runtime import simd, threads
 from torch_hw.runtime.context import Runtime, aligned_zeros
 
@@ -19,55 +19,50 @@ _MOST_VISITS_A_CALL = 1 << 22  # float32 counts ticks exactly up to 2**24
 
 
 class _Shape(NamedTuple):
-    lanes: int
-    pack: int
-    row_cost: float  # nanoseconds a row and a stored value, measured in float32 with AVX2
+    sweep: str  # "across" lanes, "along" a row, or by "eights"
+    registers: int  # that the lanes fill; 0 for a lone lane
+    row_cost: float  # nanoseconds a row and a stored value, measured in float32 with AVX-512
     value_cost: float
+
+    def lanes(self, X: Matrix) -> int:
+        return max(1, self.registers * simd.REGISTER_BYTES // X.values.itemsize)
 
     def cost(self, X: Matrix) -> float:
         return self.row_cost + self.value_cost * X.row_size
 
 
-_ACROSS_LANES = [_Shape(1, 1, 10, 1.0), _Shape(8, 1, 12, 1.1), _Shape(16, 1, 13, 1.5), _Shape(32, 1, 18, 2.9)]
-_ALONG_ROWS = [_Shape(1, 32, 24, 0.16), _Shape(4, 16, 26, 0.31), _Shape(8, 8, 28, 0.58)]
-
-
-def _tilings(X: Matrix, lanes: int) -> Iterator[list[_Shape]]:
-    """Ways to cover the lanes: tiles of one shape, and the narrowest that holds the rest."""
-    for family in (_ACROSS_LANES,) if X.sparse else (_ACROSS_LANES, _ALONG_ROWS):
-        if X.values.itemsize == 8:  # the same registers hold half as many
-            family = [
-                shape._replace(pack=shape.pack // 2) if shape.pack > 1 else shape._replace(lanes=-(-shape.lanes // 2))
-                for shape in family
-            ]
-        for shape in family:
-            whole, rest = divmod(lanes, shape.lanes)
-            yield [shape] * whole + [narrow for narrow in family if narrow.lanes >= rest > 0][:1]
+_FOR_ANY_ROWS = [_Shape("across", *costs) for costs in ((0, 9, 0.7), (1, 12, 0.9), (2, 14, 1.1), (4, 17, 2.0))]
+_FOR_DENSE_ROWS = [_Shape("along", 0, 15, 0.09), _Shape("eights", 1, 19, 0.42), _Shape("eights", 2, 22, 0.66)]
 
 
 def _best_tiling(X: Matrix, lanes: int, workers: int) -> list[_Shape]:
-    def duration(shapes: list[_Shape]) -> float:
-        return max(shapes[0].cost(X), (shapes[0].cost(X) * (len(shapes) - 1) + shapes[-1].cost(X)) / workers)
-
-    return min(_tilings(X, lanes), key=duration)
+    """The quickest way to cover the lanes with tiles of one shape, and at most one more for the rest."""
+    shapes = [(shape, shape.lanes(X), shape.cost(X)) for shape in _FOR_ANY_ROWS + _FOR_DENSE_ROWS * (not X.sparse)]
+    tilings = []
+    for shape, size, cost in shapes:
+        whole, rest = divmod(lanes, size)
+        last_cost, last = min((time, other) for other, room, time in shapes if room >= rest)
+        duration = max(-(-whole // workers) * cost, whole // workers * cost + last_cost * (rest > 0))
+        tilings.append((duration, whole, [shape], [last] * (rest > 0)))
+    _, whole, main, final = min(tilings)
+    return main * whole + final
 
 
 class _Tile:
     def __init__(self, lanes: SvmLanes, first: int, shape: _Shape, weights: Tensor) -> None:
         self.problem, self.cost = lanes, shape.cost(lanes.X)
         self.weights, self.first = weights.numpy(), first
-        dtype = self.weights.dtype
-        chosen = np.minimum(np.arange(first, first + shape.lanes), len(lanes) - 1)  # padding repeats a lane
-        tables = aligned_zeros((STATE_ROWS + 2 * len(lanes.signs), shape.lanes), dtype)
+        dtype, count = self.weights.dtype, shape.lanes(lanes.X)
+        chosen = np.minimum(np.arange(first, first + count), len(lanes) - 1)  # padding repeats a lane
+        tables = aligned_zeros((STATE_ROWS + 2 * len(lanes.signs), count), dtype)
         self.state = tables[:STATE_ROWS]
-        self.signs, self.pushes = tables[STATE_ROWS:].reshape(2, -1, shape.lanes)
+        self.signs, self.pushes = tables[STATE_ROWS:].reshape(2, -1, count)
         self.state[PENALTY], self.state[FOLD], self.state[SCALE] = lanes.C[chosen], lanes.folds[chosen], 1
         self.signs[:], self.pushes[:] = lanes.signs[:, chosen], lanes.pushes[:, chosen]
         self.clock = lanes.C[chosen] / lanes.rho0[chosen]
-        self.vectors = aligned_zeros((-(-lanes.X.width // shape.pack), shape.lanes, shape.pack), dtype)
-        self.width = simd.width(shape.lanes)
-        packed = (self.width, simd.width(shape.pack), simd.width(shape.lanes * shape.pack))
-        self.packed = packed if shape.pack > 1 else None
+        self.vectors = aligned_zeros((lanes.X.width + svm_sweep.SPARE_ROWS, count), dtype)
+        self.width, self.by_eights = simd.width(count), shape.sweep == "eights"
+        self.along = simd.width(128 // dtype.itemsize) if shape.sweep == "along" else None
 
     def visit(self, order: np.ndarray, course: Course, runtime: Runtime) -> None:
         lanes = self.problem
@@ -77,7 +72,10 @@ class _Tile:
                 self.state[CLOCK], self.state[TICKS] = self.clock, 0
             rows = (order[span], course.labels, lanes.owners, course.row_weights)
             tile = (self.signs, self.pushes, float(lanes.intercept), self.vectors, self.state)
-            svm_sweep.sweep(*lanes.X.arrays, *rows, *tile, self.width, self.packed)
+            if self.by_eights:
+                svm_sweep.by_eights(*lanes.X.arrays[2:], *rows, tile, self.width, np.empty(2 * svm_sweep.EIGHT, int))
+            else:
+                svm_sweep.by_rows(*lanes.X.arrays, *rows, tile, self.width, self.along)
             runtime.advance((span.stop - span.start) / course.visits)
 
 
@@ -90,14 +88,14 @@ def train(problems: Sequence[SvmLanes], course: Course, runtime: Runtime, trace:
             first = 0
             for shape in _best_tiling(lanes.X, len(lanes), workers):
                 tiles.append(_Tile(lanes, first, shape, tensor))
-                first += shape.lanes
+                first += shape.lanes(lanes.X)
     tiles.sort(key=lambda tile: -tile.cost)
     cost, share = sum(tile.cost for tile in tiles), runtime.part(1 / len(tiles))
 
     def advance(order: np.ndarray, publish: bool, tile: _Tile) -> None:
         tile.visit(order, course, share)
         if publish:
-            svm_sweep.write_weights(tile.vectors, tile.state, tile.weights, tile.first)
+            svm_tile.write_weights(tile.vectors, tile.state, tile.weights, tile.first)
 
     for epochs, order in course.stages(trace):
         publish = trace or epochs.stop == course.epochs

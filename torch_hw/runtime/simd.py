@@ -189,41 +189,15 @@ def any_set(_: Any, mask: Any) -> Any:
 
 
 @intrinsic
-def bits(_: Any, mask: Any) -> Any:
-    """A mask of at most 64 elements as an integer, with element 0 as the lowest bit."""
-    whole = ir.IntType(mask.count)
-    return _emit(types.int64, (mask,), lambda _, b, x: b.zext(b.bitcast(x, whole), ir.IntType(64)))
-
-
-@intrinsic
-def lowest_bit(_: Any, number: Any) -> Any:
-    """The position of the lowest set bit of a number that is not zero."""
-    return _emit(types.int64, (types.int64,), lambda _, b, x: b.cttz(x, ir.IntType(1)(1)))
-
-
-@intrinsic
-def repeat(_: Any, vector: Any, times: Any) -> Any:
-    picks = list(range(vector.count)) * len(times)
-    return _emit(Vector(vector.dtype, len(picks)), (vector, times), lambda _, b, x, __: _shuffle(b, x, picks))
-
-
-def _run_sums(builder: Any, value: Any, runs: int) -> Any:
-    while (count := value.type.count) > runs:
-        half = count // runs // 2
-        low = [at for at in range(count) if at // half % 2 == 0]
-        value = builder.fadd(_shuffle(builder, value, low), _shuffle(builder, value, [at + half for at in low]))
-    return value
-
-
-@intrinsic
-def run_sums(_: Any, vector: Any, runs: Any) -> Any:
-    """Cut the vector into `runs` equal runs, each a power of two long, and sum each."""
-    return _emit(Vector(vector.dtype, len(runs)), (vector, runs), lambda _, b, x, __: _run_sums(b, x, len(runs)))
-
-
-@intrinsic
 def total(_: Any, vector: Any) -> Any:
-    return _emit(vector.dtype, (vector,), lambda _, b, x: b.extract_element(_run_sums(b, x, 1), _INT32(0)))
+    """The sum of a power of two of elements."""
+
+    def body(_: Any, builder: Any, value: Any) -> Any:
+        while half := value.type.count // 2:
+            value = builder.fadd(_shuffle(builder, value, range(half)), _shuffle(builder, value, range(half, 2 * half)))
+        return builder.extract_element(value, _INT32(0))
+
+    return _emit(vector.dtype, (vector,), body)
 
 
 @intrinsic
