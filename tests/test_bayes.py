@@ -114,3 +114,14 @@ def test_sparse_rows_stay_sparse(path, kind, monkeypatch):
     assert (
         GridSearch(NaiveBayes(kind, **path), cv=3).fit(sp.csr_matrix(X), y).predict(sp.csr_matrix(X)).shape == y.shape
     )
+
+
+@pytest.mark.parametrize("kind", ["bernoulli", "multinomial"])
+@pytest.mark.parametrize("cv", [KFold(3), LeaveOneOut()])
+def test_empty_columns_of_wide_rows_still_take_smoothing(path, kind, cv):
+    X, y = sample("multinomial", 30, 2)
+    X[:10], grid = 0, {"alpha": [0.001, 0.1]}
+    X = sp.hstack([sp.csr_matrix((30, 5000)), sp.csr_matrix(X)], "csr")
+    ours = GridSearch(NaiveBayes(kind, dtype="float64", **path), grid, cv).fit(X, y)
+    theirs = GridSearchCV(peer(kind), grid, cv=cv).fit(X, y)
+    np.testing.assert_allclose(ours.cv_results_["mean_test_score"], theirs.cv_results_["mean_test_score"])

@@ -6,7 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from samples import blobs, indicators, numpy, one_vs_rest, orders
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import StandardScaler, normalize
 
 from torch_hw import GridSearch, LinearSVM
 from torch_hw.data.labels import signs
@@ -52,9 +52,10 @@ def test_any_shape_of_tile_is_the_four_lines(rows, features, pairs, folds, spars
     assert_lanes_match(X, y, sparse, PAIRS[-pairs:], folds, 2, {"device": "cpu"}, intercept=bool(seed % 2))
 
 
-def test_a_long_run_with_heavy_shrinking_stays_exact(path):
-    X, y = blobs(300, 10, density=0.3)
-    assert_lanes_match(X / 100, y, True, [(400.0, 0.9), (1000.0, 1.5)], 1, 4, path)
+@pytest.mark.parametrize("sparse", [False, True])
+def test_a_long_run_with_heavy_shrinking_stays_exact(path, sparse):
+    X, y = blobs(300, 60, density=0.3)
+    assert_lanes_match(X / 100, y, sparse, [(400.0, 0.9), (1000.0, 1.5)], 7, 4, path)
 
 
 def test_a_margin_of_exactly_one_updates(any_path):
@@ -138,3 +139,11 @@ def test_hashed_columns_cost_only_those_in_use():
     assert torch.equal(model.weights_, reference.weights_)
     assert model.coef_[0, 3 * 10**9] == reference.coef_[0, 3]
     np.testing.assert_array_equal(model.decision_function(wide), reference.decision_function(narrow))
+
+
+def test_auto_scaling_keeps_the_weights_of_normalised_text():
+    X, y = blobs(200, 30, density=0.3)
+    X[:, 0] = 0.1  # a word in every row, which on its own would be standardised
+    X[:, 1] = 0.5
+    X = normalize(abs(X))
+    assert torch.equal(LinearSVM().fit(X, y).weights_, LinearSVM(scale="none").fit(X, y).weights_)

@@ -73,7 +73,14 @@ def learn_scaler(data: Dataset, mode: str, centre: bool, rows: np.ndarray | None
     """The scaling for `rows`, or None if it would change nothing. `centre` lets "auto" shift columns."""
     if _needs_none(data, mode):
         return None
-    stats = whole_stats(data) if rows is None else column_stats(data.X, rows)
+    if rows is not None:
+        return _scaler(column_stats(data.X, rows), mode, centre, data.X.values.dtype)
+    if (mode, centre) not in data.memo:
+        data.memo[mode, centre] = _scaler(whole_stats(data), mode, centre, data.X.values.dtype)
+    return data.memo[mode, centre]
+
+
+def _scaler(stats: ColumnStats, mode: str, centre: bool, dtype: np.dtype) -> Scaler | None:
     if not np.isfinite(stats.mean_square).all():
         raise ValueError("a feature has values past the limit of 1e150; rescale it")
     deviation, largest = np.sqrt(stats.variance), np.maximum(-stats.low, stats.high)
@@ -89,10 +96,11 @@ def learn_scaler(data: Dataset, mode: str, centre: bool, rows: np.ndarray | None
         )
         standard = (abs(stats.mean) <= 0.5) & (deviation >= 0.5) & (deviation <= 2) & full
         changes = ~(in_unit_range | standard)
+        if not changes.any():
+            return None
         typical_nonzero = np.sqrt(stats.mean_square / np.maximum(stats.filled, 1e-300))
         shift = np.where(changes & full & centre, stats.mean, 0)
         size = np.where(changes, np.where(full & centre, deviation, typical_nonzero), 1)
-    dtype = data.X.values.dtype
     factor = 1 / np.where(size > np.finfo(dtype).tiny, size, 1)
     return Scaler(shift.astype(dtype), factor.astype(dtype)) if shift.any() or (factor != 1).any() else None
 

@@ -5,7 +5,7 @@ is a broadcast over them.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,7 @@ from torch_hw.runtime.context import Runtime, host
 _IMPOSSIBLE = -1e30  # the log-prior of a class with no training rows; finite, so that sums stay numbers
 _DENSE_VALUES_A_PIECE, _SPARSE_VALUES_A_PIECE = 1 << 18, 1 << 22
 _TABLES_AT_ONCE = 5
+_WIDE = 1 << 12  # sparse columns, past which a search skips those that it can
 
 
 @dataclass(eq=False, repr=False)
@@ -117,6 +118,7 @@ def _tables(
     data: Dataset,
     candidates: Sequence[BayesSettings],
     per_class: bool = False,
+    kept: Any = slice(None),
 ) -> list[Tensor]:
     """One table of `linear_scores` for each term. Unless `per_class`, two classes become their log-odds."""
     if candidates[0].class_weight is not None:
@@ -126,7 +128,7 @@ def _tables(
     tables, constant = [], _log_prior(sizes[..., 0])
     for part in parts:
         own, sums = sums[: part.term_count], sums[part.term_count :]
-        forms, part_constant = part.linear_form(own, sizes, _smoothing(part, candidates, sizes))
+        forms, part_constant = part.linear_form(own, sizes, _smoothing(part, candidates, sizes), kept)
         tables += forms
         constant = constant + part_constant
     if len(data.classes) == 2 and not per_class:
@@ -207,6 +209,11 @@ class Bayes(Learner[BayesSettings]):
         self, data: Dataset, folds: Folds, candidates: Sequence[BayesSettings], runtime: Runtime, out: Tensor
     ) -> None:
         parts = _likelihoods(data, candidates[0].kind)
+        wide = data.X.sparse and data.X.width > _WIDE and isinstance(parts[-1], Discrete) and len(data.X.values) > 0
+        if wide:
+            used = data.X.used_columns()
+            parts = [type(parts[-1])(np.arange(len(used)), empty=data.X.width - len(used))]
+            data = replace(data, X=data.X.select_columns(used))
         unweighted = data.weights is None and candidates[0].class_weight is None
         if (
             unweighted
@@ -218,7 +225,7 @@ class Bayes(Learner[BayesSettings]):
         fit_bytes = 8 * _TABLES_AT_ONCE * len(data.classes) * sum(len(part.columns) * part.term_count for part in parts)
         fits = max(1, min(runtime.budget // 2, 1 << 28) // fit_bytes)
         totals = None
-        for span in threads.spans(len(folds), fits // len(candidates)):
+        for span in threads.spans(len(folds), 1 if wide else fits // len(candidates)):
             some = folds.subset(span)
             if totals is None:
                 counts = _count(parts, data, None, some.owners + 1, len(some) + 1, runtime)
@@ -227,10 +234,14 @@ class Bayes(Learner[BayesSettings]):
                 held = np.flatnonzero(some.owners >= 0)
                 own = _count(parts, data, held, some.owners[held], len(some), runtime)
             training = [total - tensor for total, tensor in zip(totals, own)]
+            # Of wide rows, a fold holds out only a small share of the columns, and needs weights only for those.
+            scoring = [type(parts[0])(data.X.take(some.rows).used_columns())] if wide else parts
+            kept = runtime.tensor(scoring[0].columns) if wide else slice(None)
             for chosen in threads.spans(len(candidates), fits):
-                tables, target = (_tables(parts, training, data, candidates[chosen]), out[folds.slots(span), chosen])
+                tables = _tables(parts, training, data, candidates[chosen], kept=kept)
+                target = out[folds.slots(span), chosen]
                 for piece in _pieces(data.X, len(some.rows)):
-                    joint = _joint(parts, tables, data.X.take(some.rows[piece]), runtime, some.fold_of_slot[piece])
+                    joint = _joint(scoring, tables, data.X.take(some.rows[piece]), runtime, some.fold_of_slot[piece])
                     target[piece] = _normalised(joint.view(len(joint), -1, data.outputs))
             runtime.advance(len(some) / len(folds))
 

@@ -6,7 +6,7 @@ are [folds, 1, classes, columns], class sizes [folds, 1, classes, 1], and smooth
 
 import math
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -18,10 +18,13 @@ from torch_hw.loops.products import linear_scores
 from torch_hw.runtime.context import Runtime
 
 _SMALLEST_COUNT = 1e-10  # stands for a count of 0 with alpha 0, whose log would be infinite
+# Each term's [folds, candidates, classes, columns] weights, and the [folds, candidates, classes] constant.
+LinearForm = tuple[list[Tensor], Tensor]
 
 
 def _log(counts: Tensor) -> Tensor:
-    return counts.clamp(min=_SMALLEST_COUNT).log_()
+    """In place."""
+    return counts.clamp_(min=_SMALLEST_COUNT).log_()
 
 
 class Likelihood(ABC):
@@ -29,16 +32,17 @@ class Likelihood(ABC):
     smoothed_by: ClassVar[str] = "alpha"
     term_count: ClassVar[int] = 1
 
-    def __init__(self, columns: np.ndarray, centre: np.ndarray | None = None) -> None:
-        self.columns, self.centre = columns, centre
+    def __init__(self, columns: np.ndarray, centre: np.ndarray | None = None, empty: int = 0) -> None:
+        """`empty` more columns, which hold only zeros, are left out of the tables but not of the smoothing."""
+        self.columns, self.centre, self.empty = columns, centre, empty
 
     @abstractmethod
     def terms(self, X: Matrix) -> list[Matrix]:
         """Of this likelihood's columns. A zero gives terms of zero, so sparse rows stay sparse."""
 
     @abstractmethod
-    def linear_form(self, sums: list[Tensor], sizes: Tensor, smoothing: Tensor) -> tuple[list[Tensor], Tensor]:
-        """Each term's [folds, candidates, classes, columns] weights, and the [folds, candidates, classes] constant."""
+    def linear_form(self, sums: list[Tensor], sizes: Tensor, smoothing: Tensor, kept: Any) -> LinearForm:
+        """`kept` indexes the columns whose weights are wanted."""
 
 
 class Discrete(Likelihood):
@@ -56,19 +60,19 @@ class Bernoulli(Discrete):
         X = X.select_columns(self.columns)
         return [X if X.all_ones else X.with_values((X.values > 0).astype(X.values.dtype))]
 
-    def _form(self, present: Tensor, absent: Tensor, sizes: Tensor, alpha: Tensor) -> tuple[list[Tensor], Tensor]:
+    def _form(self, present: Tensor, absent: Tensor, sizes: Tensor, alpha: Tensor, kept: Any) -> LinearForm:
         log_absent = _log(absent + alpha)
-        constant = log_absent.sum(3) - len(self.columns) * _log(sizes + 2 * alpha)[..., 0]
-        return [_log(present + alpha).sub_(log_absent)], constant
+        rest = self.empty * _log(sizes + alpha) - (len(self.columns) + self.empty) * _log(sizes + 2 * alpha)
+        return [_log(present[..., kept] + alpha).sub_(log_absent[..., kept])], log_absent.sum(3) + rest[..., 0]
 
-    def linear_form(self, sums: list[Tensor], sizes: Tensor, smoothing: Tensor) -> tuple[list[Tensor], Tensor]:
-        return self._form(sums[0], sizes - sums[0], sizes, smoothing)
+    def linear_form(self, sums: list[Tensor], sizes: Tensor, smoothing: Tensor, kept: Any) -> LinearForm:
+        return self._form(sums[0], sizes - sums[0], sizes, smoothing, kept)
 
     def own_class_without_row(
         self, term: Matrix, labels: Tensor, counts: Tensor, sizes: Tensor, alpha: Tensor, runtime: Runtime
     ) -> Tensor:
         # The row takes one from each count that it matches, present or absent, so this too is linear.
-        (weights,), constant = self._form(counts - 1, sizes - counts - 1, sizes - 1, alpha)
+        (weights,), constant = self._form(counts - 1, sizes - counts - 1, sizes - 1, alpha, slice(None))
         scores = linear_scores(term, as_table(weights, constant), runtime).view(len(term), len(alpha), -1)
         return scores[torch.arange(len(term), device=runtime.device), :, labels]
 
@@ -82,10 +86,10 @@ class Multinomial(Discrete):
         return [X.select_columns(self.columns)]
 
     def _log_total(self, totals: Tensor, alpha: Tensor) -> Tensor:
-        return _log(totals + alpha * len(self.columns))
+        return _log(totals + alpha * (len(self.columns) + self.empty))
 
-    def linear_form(self, sums: list[Tensor], sizes: Tensor, smoothing: Tensor) -> tuple[list[Tensor], Tensor]:
-        weights = _log(sums[0] + smoothing).sub_(self._log_total(sums[0].sum(3, keepdim=True), smoothing))
+    def linear_form(self, sums: list[Tensor], sizes: Tensor, smoothing: Tensor, kept: Any) -> LinearForm:
+        weights = _log(sums[0][..., kept] + smoothing).sub_(self._log_total(sums[0].sum(3, keepdim=True), smoothing))
         return [weights], weights.new_zeros(weights.shape[:3])
 
     def own_class_without_row(
@@ -112,7 +116,7 @@ class Gaussian(Likelihood):
         X = X.astype(np.float64) if self.centre is None else Scaler(self.centre, np.ones(X.width)).apply(X)
         return [X, X.with_values(np.square(X.values))]
 
-    def linear_form(self, sums: list[Tensor], sizes: Tensor, smoothing: Tensor) -> tuple[list[Tensor], Tensor]:
+    def linear_form(self, sums: list[Tensor], sizes: Tensor, smoothing: Tensor, kept: Any) -> LinearForm:
         def moments(totals: Tensor, squares: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
             counts = counts.clamp(min=_SMALLEST_COUNT)
             mean = totals / counts
@@ -123,7 +127,7 @@ class Gaussian(Likelihood):
         largest = moments(*(tensor.sum(2, keepdim=True) for tensor in (*sums, sizes)))[1].amax(3, keepdim=True)
         variance = variance + smoothing * torch.where(largest > 0, largest, 1 / smoothing)
         constant = -(mean * mean / variance + variance.log()).sum(3) / 2 - len(self.columns) * math.log(math.tau) / 2
-        return [mean / variance, -0.5 / variance], constant
+        return [(mean / variance)[..., kept], -0.5 / variance[..., kept]], constant
 
 
 def as_table(weights: Tensor, constant: Tensor) -> Tensor:

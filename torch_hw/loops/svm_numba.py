@@ -38,6 +38,8 @@ _FOR_DENSE_ROWS = [_Shape("along", 0, 15, 0.09), _Shape("eights", 1, 19, 0.42), 
 def _best_tiling(X: Matrix, lanes: int, workers: int) -> list[_Shape]:
     """The quickest way to cover the lanes with tiles of one shape, and at most one more for the rest."""
     shapes = [(shape, shape.lanes(X), shape.cost(X)) for shape in _FOR_ANY_ROWS + _FOR_DENSE_ROWS * (not X.sparse)]
+    if lanes == 1:
+        return [min(shapes, key=lambda entry: entry[2])[0]]
     tilings = []
     for shape, size, cost in shapes:
         whole, rest = divmod(lanes, size)
