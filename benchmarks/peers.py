@@ -1,6 +1,7 @@
 """Each peer, set to do the same work as the product or as near as it can."""
 
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from itertools import islice
 from typing import Any
 
@@ -68,15 +69,15 @@ def snap_svm() -> Any:
 
 
 class Compiled:
-    """LIBLINEAR or LIBSVM behind fit and predict. The copy into its own format is made once, off the clock."""
+    """LIBLINEAR or LIBSVM behind fit and predict."""
 
-    def __init__(self, data: Split, options: str, kernel: bool = False) -> None:
+    def __init__(self, options: str, kernel: bool = False) -> None:
         self.options, self.kernel = f"{options} -q", kernel
-        build = svmutil.svm_problem if kernel else liblinearutil.problem
-        self.problem = build(data.y.astype(float), sp.csr_matrix(data.X, dtype=float))
 
-    def fit(self, *_: Any) -> "Compiled":
-        self.result = (svmutil.svm_train if self.kernel else liblinearutil.train)(self.problem, self.options)
+    def fit(self, X: Any, y: np.ndarray) -> "Compiled":
+        train = svmutil.svm_train if self.kernel else liblinearutil.train
+        with redirect_stdout(None):
+            self.result = train(y.astype(float), sp.csr_matrix(X, dtype=float), self.options)
         return self
 
     def predict(self, X: Any) -> np.ndarray:
@@ -89,15 +90,22 @@ def fitting(model: Any, data: Split) -> Entry:
 
 
 def searching(model: Any, grid: Any, data: Split, folds: Any = 10, timed_folds: int | None = None) -> dict[str, Entry]:
-    """GridSearchCV on one worker and on all. With `timed_folds`, only those run and the time is scaled up."""
+    """GridSearchCV on one worker and on all.
+
+    With `timed_folds` only those run, and past 200 rows a forest has a tenth of its trees; the time is scaled up.
+    """
     splitter = LeaveOneOut() if folds == "loo" else StratifiedKFold(folds, shuffle=True, random_state=0)
     splits = list(islice(splitter.split(data.X, data.y), timed_folds))
     share = len(splits) / splitter.get_n_splits(data.X)
-    model = clone(model).set_params(n_jobs=1) if "n_jobs" in model.get_params() else model
+    if isinstance(model, RandomForestClassifier):
+        model = clone(model).set_params(n_jobs=1, n_estimators=100 if len(data.y) <= 200 else 10)
+        share *= model.n_estimators / 100
 
     def entry(workers: int) -> Entry:
         search = GridSearchCV(model, grid, cv=splits, n_jobs=workers, refit=share == 1)
-        return Entry(lambda: search.fit(data.X, data.y), lambda fitted: fitted.best_score_, share)
+        return Entry(
+            lambda: search.fit(data.X, data.y), (lambda fitted: fitted.best_score_) if share == 1 else None, share
+        )
 
     return {f"GridSearchCV (n_jobs={workers})": entry(workers) for workers in {THREADS, 1 if share == 1 else THREADS}}
 

@@ -42,13 +42,13 @@ def _svm(data: Split) -> Contest:
         theirs = peers.sgd_grid(data.X, count, 1)
         return {"C": [1 / alpha for alpha in theirs["alpha"]]}, theirs
 
-    rivals = {"SGDClassifier": peers.sgd(), "LIBLINEAR": peers.Compiled(data, "-s 2 -e 0.1")}
+    rivals = {"SGDClassifier": peers.sgd(), "LIBLINEAR": peers.Compiled("-s 2 -B 1")}
     return Contest(LinearSVM(), rivals | {"Snap ML": peers.snap_svm()}, grids)
 
 
 def _perceptron(data: Split) -> Contest:
     gamma = 1.0 if sp.issparse(data.X) else 1 / data.X.shape[1]
-    rivals = {"SVC": SVC(gamma=gamma), "LIBSVM": peers.Compiled(data, f"-g {gamma}", kernel=True)}
+    rivals = {"SVC": SVC(gamma=gamma), "LIBSVM": peers.Compiled(f"-g {gamma}", kernel=True)}
     return Contest(KernelPerceptron(), rivals, lambda count: ({"gamma": gamma * np.geomspace(0.1, 10, count)},) * 2)
 
 

@@ -41,7 +41,7 @@ def _svm(files: Files, badges: Split, table: Table) -> None:
     grid = {f"sgd__{axis}": values for axis, values in peers.sgd_grid(wide.X, 6, 6).items()}
     ours = searching(LinearSVM(scale="standard"), None, wide)
     table.race("SVM, that dense grid, standardised in each fold", ours, peers.searching(pipeline, grid, wide), 20)
-    liblinear = Entry(peers.Compiled(a9a, "-C -s 2 -v 10").fit, lambda fitted: fitted.result[2])
+    liblinear = Entry(partial(peers.Compiled("-C -s 2 -v 10").fit, a9a.X, a9a.y), lambda fitted: fitted.result[2])
     ours = searching(LinearSVM(), None, a9a)
     table.race(f"SVM, default search, {name}", ours, {"LIBLINEAR -C -s 2 -v 10": liblinear}, 10)
     theirs = {"SGDClassifier": peers.fitting(peers.sgd(), a9a)}

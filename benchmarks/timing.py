@@ -32,10 +32,8 @@ def best_time(call: Callable[[], Any], least_runs: int = 3) -> tuple[float, Any]
 
 
 def duration(seconds: float) -> str:
-    value, unit = (
-        (seconds, "s") if seconds >= 1 else (1e3 * seconds, "ms") if seconds >= 1e-3 else (1e6 * seconds, "µs")
-    )
-    return f"{figure(value)} {unit}"
+    size, unit = (1, "s") if seconds >= 1 else (1e-3, "ms") if seconds >= 1e-3 else (1e-6, "µs")
+    return f"{figure(seconds / size)} {unit}"
 
 
 def figure(value: float) -> str:

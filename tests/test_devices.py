@@ -58,8 +58,12 @@ class Tape(TorchDispatchMode):
 
     def replay(self):
         fresh = {}
+
+        def latest(tensor):
+            return fresh.get(id(tensor), tensor)
+
         for operation, args, kwargs, recorded in self.steps:
-            args, kwargs = tree_map_only(torch.Tensor, lambda tensor: fresh.get(id(tensor), tensor), (args, kwargs))
+            args, kwargs = tree_map_only(torch.Tensor, latest, (args, kwargs))
             fresh |= dict(zip(map(id, tree_leaves(recorded)), tree_leaves(operation(*args, **kwargs))))
 
 

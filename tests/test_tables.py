@@ -10,8 +10,8 @@ CLEAN = "size,ripe,kind\n1.5,Yes,plum\n,no,fig\n1200.25,Yes,plum\n-4,,fig\n"
 ROWS = [[1.5, 0, 1], [np.nan, 1, 0], [1200.25, 0, 1], [-4, 0, 0]]
 
 
-def read(text, label="kind", **options):
-    source = Source.of("data.csv", bytearray(text.encode()))
+def read(content, label="kind", **options):
+    source = Source.of("data.csv", bytearray(content.encode()))
     return read_training(source, "float64", table=TableOptions(label, **options))
 
 

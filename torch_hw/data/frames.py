@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NoReturn
 
 import numpy as np
@@ -28,7 +29,7 @@ def distinct_cells(series: Any) -> tuple[np.ndarray, list[str]]:
     return recode[codes], [text for text, kept in zip(texts, present) if kept]
 
 
-def is_numeric(series: Any) -> bool:
+def _is_numeric(series: Any) -> bool:
     return series.dtype.kind in "iufb"
 
 
@@ -38,12 +39,17 @@ class FrameEncoder:
     locate: Callable[[int | None], str]  # names a row, or the table itself, in a message
     decimal_mark: str | None = None
 
+    @cached_property
+    def series(self) -> dict[Any, Any]:
+        """Each column, taken from the frame only once, since that is slow."""
+        return dict(self.frame.items())
+
     def fail(self, row: Any, cause: str) -> NoReturn:
         raise ValueError(f"{self.locate(row)}: {cause}")
 
     def learn_column(self, name: Any, as_text: bool = False) -> Column:
-        series = self.frame[name]
-        if is_numeric(series) and not as_text:
+        series = self.series[name]
+        if _is_numeric(series) and not as_text:
             return Column(str(name))
         codes, texts = distinct_cells(series)
         as_text = as_text or isinstance(series.dtype, pd.CategoricalDtype)
@@ -67,8 +73,11 @@ class FrameEncoder:
         return Column(str(name), sorted({category(text) for text in texts}))
 
     def numbers(self, name: Any, dtype: str) -> np.ndarray:
-        series = self.frame[name]
-        values = series.to_numpy(np.float64, na_value=np.nan) if is_numeric(series) else self._parse_numbers(name)
+        series = self.series[name]
+        if not _is_numeric(series):
+            values = self._parse_numbers(name)
+        else:
+            values = series.values if isinstance(series.dtype, np.dtype) else series.to_numpy(float, na_value=np.nan)
         with np.errstate(over="ignore"):
             values = values.astype(dtype, copy=False)
         if np.isinf(values).any():
@@ -77,7 +86,7 @@ class FrameEncoder:
         return values
 
     def _parse_numbers(self, name: Any) -> np.ndarray:
-        codes, texts = distinct_cells(self.frame[name])
+        codes, texts = distinct_cells(self.series[name])
         marks = shown_marks(texts[:_MARK_SAMPLE])
         mark = marks.pop() if len(marks) == 1 else self.decimal_mark
         numbers = []
@@ -110,7 +119,7 @@ class FrameEncoder:
             if column.categories is None:
                 values[at], indices[at] = self.numbers(name, dtype), offset
             else:
-                codes, texts = distinct_cells(self.frame[name])
+                codes, texts = distinct_cells(self.series[name])
                 position = {text: index for index, text in enumerate(column.categories)}
                 found = np.array([position.get(category(text), -1) for text in texts] + [-1])[codes]
                 values[at], indices[at] = found >= 0, offset + found

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from torch_hw.data.cells import MISSING, name_key, shown_marks
-from torch_hw.data.frames import FrameEncoder, distinct_cells, is_numeric
+from torch_hw.data.frames import FrameEncoder, distinct_cells
 from torch_hw.data.labels import Labels
 from torch_hw.data.matrix import Matrix
 from torch_hw.data.schema import Column, Schema, TableOptions
@@ -35,7 +35,7 @@ class _Table:
 
     def __init__(self, content: bytearray, path: PathLike, wanted: Sequence[str], as_text: Sequence[str]) -> None:
         self.path = path
-        self.text = re.sub(r"\r\n?", "\n", files.decode(content, path))
+        self.text = files.decode(content, path).replace("\r\n", "\n").replace("\r", "\n")
         self.delimiter, self.header_row, header = self._find_header({name_key(name) for name in wanted})
         names = [name.strip() or f"Unnamed: {at}" for at, name in enumerate(header)]
         self.name_of = {name_key(name): name for name in names}
@@ -43,15 +43,12 @@ class _Table:
             twice = next(name for at, name in enumerate(names) if name_key(name) in map(name_key, names[:at]))
             raise ValueError(f"{path}, line {self._line(self.header_row)}: the column name {twice!r} appears twice")
         frame = self._read(names, [self.name_of[key] for key in map(name_key, as_text) if key in self.name_of])
-        texts = (
-            frame[name].dropna().head(_MARK_SAMPLE).astype(str).unique()
-            for name in names
-            if not is_numeric(frame[name])
-        )
-        marks = shown_marks(text for column in texts for text in column)
+        sample = frame.head(_MARK_SAMPLE)
+        texts = pd.unique(sample.select_dtypes(exclude=["number", "bool"]).to_numpy(object).ravel())
+        marks = shown_marks(text for text in texts if isinstance(text, str))
         if marks == {","}:  # then 1.234 may mean 1234, so nothing can be left to pandas
             frame = self._read(names, names)
-        elif any(frame[name].dtype.kind == "f" and (frame[name].head(_MARK_SAMPLE) % 1 > 0).any() for name in names):
+        elif (np.modf(sample.select_dtypes("float").to_numpy(float))[0] ** 2 > 0).any():
             marks.add(".")
         self.frame = frame
         self.encoder = FrameEncoder(frame, self.locate, marks.pop() if len(marks) == 1 else None)
@@ -121,10 +118,10 @@ class _Table:
             with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
                 frame = read()
         except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
-            self._check_widths(len(names))
             if "EOF inside string" in str(error):
                 line = max(line for line, _ in self._rows(self.delimiter))
                 raise ValueError(f"{self.path}, line {line}: a quote is never closed") from None
+            self._check_widths(len(names))
             frame = read(usecols=range(len(names)))  # the cells past the header are empty
         frame = frame.dropna(how="all")
         if frame.empty:
@@ -147,17 +144,18 @@ class _Table:
         return Labels.from_text([" ".join(text.splitlines()) for text in texts], codes)
 
     def why_not_a_feature(self, name: str) -> str | None:
-        series = self.frame[name]
-        if not series.notna().any():
+        series = self.encoder.series[name]
+        cells = series.to_numpy()
+        if pd.isna(cells).all():
             return "it is empty"
         if _ID.fullmatch(name) and (name.lower() == "id" or series.is_unique):
             return "it is an id or a row number"
         if _SOME_ID.fullmatch(name) and series.nunique() >= 0.9 * len(series):
             return "it is an id"
-        start = pd.to_numeric(series.head(_ENOUGH_TO_JUDGE), errors="coerce").to_numpy(float)
+        start = pd.to_numeric(cells[:_ENOUGH_TO_JUDGE], errors="coerce").astype(float)
         if (
             len(start) > 5
-            and (np.diff(start) == 1).all()
+            and (start[1:] == start[:-1] + 1).all()
             and (np.diff(pd.to_numeric(series, errors="coerce")) >= 1).all()
         ):
             return "it is a row number"
