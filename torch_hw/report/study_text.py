@@ -145,7 +145,7 @@ def _paragraphs(study: Study, origin: str) -> Iterator[str]:
     yield "### Naive Bayes on a threshold function"
     yield "TH(3,7) is 1 when at least 3 of 7 bits are 1. Trained without smoothing on every point of the cube:"
     yield "\n".join(f"    {line}" for line in str(analyse_threshold(3, 7)).splitlines())
-    yield "The label bounds the sum of the bits, so given the label they are not independent, as naive Bayes assumes."
+    yield "Naive Bayes takes the bits for independent given the label. They are not: the label bounds their sum."
 
     yield "## 4. Comparison"
     yield markdown_table(comparison_table(study))

@@ -51,16 +51,20 @@ def grid_table(
 ) -> list[list[str]]:
     """A panel as rows of text. The winner has a star, and a derived rho0 follows its score."""
 
+    stepped = [(at, entry) for at, entry in enumerate(results["grid"]) if "step" in entry["point"]]
+    rates = {at: f"{entry['params']['rho0']:.1e}".replace("e-0", "e-").replace("e+00", "") for at, entry in stepped}
+    room = max(map(len, rates.values()), default=0)
+
     def cell(index: int | None) -> str:
         if index is None:
             return ""
         entry = results["grid"][index]
         text = score_text(entry["mean"], results["metric"], "") if is_number(entry["mean"]) else "diverged"
         text += "*" if index == results["best_index"] else " "
-        return text + (value_text(entry["params"]["rho0"]).ljust(7) if "step" in entry["point"] else "")
+        return text + rates.get(index, "").ljust(room)
 
     corner = " \\ ".join(filter(None, [panel.row_axis, panel.column_axis]))
-    pad = " " * (8 if "step" in results["grid"][0]["point"] else 1)
+    pad = " " * (1 + room)
     table = [[corner, *(value_text(value) + pad for value in panel.columns[columns])]]
     for value, indices in zip(panel.rows[rows], panel.cells[rows]):
         table.append([value_text(value) if panel.row_axis else "", *map(cell, indices[columns])])
