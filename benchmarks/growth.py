@@ -51,7 +51,7 @@ def run(files: Files, table: Table) -> None:
             {
                 "Job, with a 2 GB budget": job,
                 "Rows": f"{rows // 10:,} → {rows:,}",
-                "Time": f"{duration(short)} → {duration(long)}",
+                "Time": f"{duration(short)} → {duration(long)} ({long / short:.0f}x)",
                 "Peak beyond the data": f"{low / 1e6:,.0f} → {peak / 1e6:,.0f} MB",
                 "Data": f"{size / 1e6:,.0f} MB",
                 "Goal": verdict("budget + 2 x data", peak <= _BUDGET + 2 * size),

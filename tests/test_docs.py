@@ -50,7 +50,9 @@ def test_links_lead_somewhere():
     for file, text in PAGES.items():
         for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
             linked = (file.parent / target if target else file).read_text("utf-8")
-            headings = [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in re.findall(r"(?m)^#+ (.*)", linked)]
+            headings = [
+                re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in re.findall(r"(?m)^#+ (.*)", linked)
+            ]
             assert not anchor or anchor in headings, (file, anchor)
 
 

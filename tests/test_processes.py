@@ -107,6 +107,17 @@ def test_an_install_with_nowhere_to_cache_runs(start, tmp_path):
     assert (status, "test accuracy" in out, "compiling" in err) == (0, True, True)
 
 
+def test_loops_are_compiled_once_and_again_when_a_helper_changes(start, tmp_path):
+    shutil.copytree(ROOT / "torch_hw", tmp_path / "torch_hw", ignore=shutil.ignore_patterns("__pycache__"))
+
+    def compiles():
+        return "compiling" in finish(start(*TORCH_HW, "train", "--model", "bayes"))[2]
+
+    assert (compiles(), compiles()) == (True, False)
+    (tmp_path / "torch_hw" / "loops" / "rows.py").touch()
+    assert compiles()
+
+
 @pytest.fixture
 def ranks(start):
     def ranks(*arguments_by_rank):

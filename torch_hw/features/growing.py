@@ -13,13 +13,14 @@ from torch_hw.data.matrix import Matrix
 from torch_hw.features.binning import make_bins
 from torch_hw.features.forest import Forest
 from torch_hw.loops.chance import TREE_STREAM, below, mix
-from torch_hw.runtime import memory, threads
+from torch_hw.runtime import memory, simd, threads
 from torch_hw.runtime.context import Runtime
 from torch_hw.runtime.jit import inline, jit
 
 _UNIT = 2.0**28  # entropies are integers in these units, so that equal gains tie exactly
 _NODE, _START, _STOP, _DEPTH, _LIST_START, _LIST_STOP = range(6)  # columns of the stack
 _WORK_A_CALL = 2e7
+_AHEAD = 12  # rows between a prefetch and its use
 
 
 class _Scratch(NamedTuple):
@@ -87,6 +88,11 @@ def _class_count(classes: Any) -> int:
 @inline
 def _count(bins: Any, labels: Any, classes: Any, scratch: Any, start: int, stop: int) -> None:
     for at in range(start, stop):
+        later, coming = scratch.rows[min(at + 2 * _AHEAD, stop - 1)], scratch.rows[min(at + _AHEAD, stop - 1)]
+        simd.prefetch(bins.indptr, later)
+        simd.prefetch(labels, later)
+        simd.prefetch(bins.codes, bins.indptr[coming])
+        simd.prefetch(bins.codes, bins.indptr[coming + 1] - 1)
         row = scratch.rows[np.uintp(at)]
         label = labels[row]
         for code in bins.codes[bins.indptr[row] : bins.indptr[row + 1]]:

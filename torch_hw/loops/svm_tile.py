@@ -61,16 +61,18 @@ def visit(sums: Any, label: int, owner: int, row_weight: Any, tile: Any, lanes: 
     simd.store(state, CARRY * count, loss - (scale - shrunk))
     simd.store(state, SCALE * count, shrunk)
 
+    # The step is worked out apart from the margin, so that the divisions overlap the products.
+    push = rate * simd.load(pushes, label * count, lanes) * row_weight
     margin = (sums + simd.load(state, BIAS * count, lanes)) * (scale * simd.load(signs, label * count, lanes))
-    step = simd.where(margin <= 1, rate * simd.load(pushes, label * count, lanes), 0)
-    if not simd.any_set(step != 0):
+    misses = (margin <= 1) & (push != 0)
+    step = simd.where(misses, push / shrunk, 0)
+    if not simd.any_set(misses):
         return False, step
     size = simd.magnitude(shrunk)
     if simd.any_set((size <= 1 / _SCALE_RANGE) | (size > _SCALE_RANGE)):
-        simd.store(state, STEP * count, step)
+        simd.store(state, STEP * count, simd.where(misses, push, 0))
         _absorb_scale(vectors, state)
-        step, shrunk = simd.load(state, STEP * count, lanes), simd.full(state, 1, lanes)
-    step = step / shrunk * row_weight
+        step = simd.load(state, STEP * count, lanes)
     simd.store(state, BIAS * count, simd.fma(intercept, step, simd.load(state, BIAS * count, lanes)))
     return True, step
 

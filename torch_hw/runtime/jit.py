@@ -1,6 +1,9 @@
 """The one way in which this package compiles a loop."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -10,12 +13,24 @@ from numba.core import event
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 
 
+@cache
+def _helpers_stamp() -> float:
+    here = Path(__file__).parent
+    return sum(
+        sorted(file.stat().st_mtime for folder in (here, here.with_name("loops")) for file in folder.glob("*.py"))
+    )
+
+
 def jit(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile on first use, without the GIL and without bounds checks: callers validate."""
     try:
-        return numba.njit(cache=True, **_OPTIONS)(function)
+        loop = numba.njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:  # no folder to cache in, as in a read-only install with no home
         return numba.njit(**_OPTIONS)(function)
+    # Numba watches only the loop's own file, and would keep stale copies of helpers from other files.
+    with suppress(AttributeError):
+        loop._cache._cache_file._source_stamp = loop._cache._cache_file._source_stamp, _helpers_stamp()
+    return loop
 
 
 def inline(function: Callable[..., Any]) -> Callable[..., Any]:
