@@ -72,6 +72,12 @@ def test_an_id_is_no_feature(name, cell, caplog):
     assert "is not used as a feature" in caplog.text
 
 
+def test_an_accent_is_the_same_however_it_is_encoded():
+    training = read("caf\u00e9,kind\n\u00fc,n\u00e9\nu\u0308,ne\u0301\nx,fig\n")
+    assert (training.data.labels.tolist(), training.data.X.width) == ([1, 1, 0], 2)
+    assert rows_like("cafe\u0301,more\nu\u0308,1\n", training).tolist() == [[0, 1]]
+
+
 def test_ignored_text_and_group_columns():
     training = read("a,b,c,kind\n1,5,x,0\n2,5,y,1\n2,6,x,1\n", ignore=["a"], text=["b"], group="c")
     assert training.data.X.to_dense().values.tolist() == [[1, 0], [1, 0], [0, 1]]

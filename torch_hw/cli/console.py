@@ -29,7 +29,7 @@ class Parser(argparse.ArgumentParser):
 
 @cache
 def _announce_compiling() -> None:
-    on_first_compile(lambda: note("compiling inner loops for this machine; this takes a few seconds, and only once"))
+    on_first_compile(lambda: note("compiling the inner loops for this kind of job; it takes a few seconds, and only once"))
 
 
 @contextmanager

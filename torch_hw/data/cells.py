@@ -1,6 +1,7 @@
 """What a table's cell means: a number as people write it, a category, or nothing."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 
 from torch_hw.data.labels import label_value
@@ -16,7 +17,7 @@ _NUMBER = {
 
 def name_key(name: object) -> str:
     """Column names match whatever their case and spacing."""
-    return " ".join(str(name).split()).casefold()
+    return " ".join(unicodedata.normalize("NFC", str(name)).split()).casefold()
 
 
 def is_missing(text: str) -> bool:

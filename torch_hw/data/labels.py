@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,12 +18,12 @@ _BADGE_SIGNS = {"+": 1, "-": -1}
 
 
 def label_value(text: str) -> int | float | str:
-    """What a written label means: `+1`, `1.0` and `+` are all 1, and words ignore case and spacing."""
+    """What a written label means: `+1`, `1.0` and `+` are all 1, and words ignore case, spacing and Unicode form."""
     text = " ".join(text.split())
     if text in _BADGE_SIGNS:
         return _BADGE_SIGNS[text]
     if not _NUMBER.fullmatch(text) or not math.isfinite(number := float(text)):
-        return text.casefold()
+        return unicodedata.normalize("NFKC", text).casefold()
     if abs(number) >= 2**53:
         return text
     return int(number) if number.is_integer() else number

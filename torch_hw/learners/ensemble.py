@@ -44,6 +44,12 @@ def tree_features(state: State, settings: EnsembleSettings, X: Matrix, runtime: 
     return vote_features(votes, max(2, state["weights"].shape[1]), runtime)
 
 
+def _require_room(data: Dataset, trees: int, depths: int, copies: int) -> None:
+    """For the votes at each depth, and for `copies` of the features made from them."""
+    size = len(data) * trees * (2 * depths + copies * data.outputs * data.X.values.itemsize)
+    memory.require(size, "the trees' votes on the training rows", "lower n_trees or use fewer rows")
+
+
 class Ensemble(Learner[EnsembleSettings]):
     name = "ensemble"
     title = "SVM over decision trees"
@@ -60,10 +66,7 @@ class Ensemble(Learner[EnsembleSettings]):
         return {"max_depth": list(CLASSIC_DEPTHS)} | sgd.default_axes(settings, len(data), self._q(settings, data))
 
     def settle(self, settings: EnsembleSettings, data: Dataset, point: dict[str, Any]) -> EnsembleSettings:
-        settings = sgd.settle(settings, point, len(data), lambda settled: self._q(settled, data))
-        size = len(data) * self._q(settings, data) * (data.X.values.itemsize + 2)
-        memory.require(size, "the trees' votes on the training rows", "lower n_trees or use fewer rows")
-        return settings
+        return sgd.settle(settings, point, len(data), lambda settled: self._q(settled, data))
 
     def complexity(self, settings: EnsembleSettings) -> tuple[float, ...]:
         return settings.max_depth, settings.n_trees, settings.C, settings.rho0, settings.epochs
@@ -77,6 +80,7 @@ class Ensemble(Learner[EnsembleSettings]):
         return grow(X, labels, len(data.classes), settings.n_trees, depth, settings.random_state, runtime)
 
     def fit(self, data: Dataset, settings: EnsembleSettings, runtime: Runtime, trace: bool) -> State:
+        _require_room(data, settings.n_trees, 1, 1)
         forest = self._grow(data, slice(0, len(data)), settings, settings.max_depth, runtime.part(_GROWING_SHARE))
         (votes,) = forest.vote(data.X, [settings.max_depth], runtime)
         X = Matrix.dense(host(vote_features(votes, len(data.classes), runtime)))
@@ -104,6 +108,7 @@ class Ensemble(Learner[EnsembleSettings]):
         by_depth = [candidates[at] for at in order]
         depths, starts = np.unique([settings.max_depth for settings in by_depth], return_index=True)
         spans = [slice(start, stop) for start, stop in zip(starts, [*starts[1:], len(order)])]
+        _require_room(data, candidates[0].n_trees, len(depths), 2)
 
         def groups() -> Iterator[sgd.Group]:
             growing = runtime.part(_GROWING_SHARE / len(folds))
