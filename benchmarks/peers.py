@@ -98,8 +98,8 @@ def searching(model: Any, grid: Any, data: Split, folds: Any = 10, timed_folds: 
     splits = list(islice(splitter.split(data.X, data.y), timed_folds))
     share = len(splits) / splitter.get_n_splits(data.X)
     if isinstance(model, RandomForestClassifier):
-        model = clone(model).set_params(n_jobs=1, n_estimators=100 if len(data.y) <= 200 else 10)
-        share *= model.n_estimators / 100
+        fewer = 1 if len(data.y) <= 200 else 10
+        model, share = clone(model).set_params(n_jobs=1, n_estimators=model.n_estimators // fewer), share / fewer
 
     def entry(workers: int) -> Entry:
         search = GridSearchCV(model, grid, cv=splits, n_jobs=workers, refit=share == 1)

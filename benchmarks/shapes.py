@@ -57,10 +57,16 @@ def _bayes(data: Split) -> Contest:
     return Contest(NaiveBayes(), {type(peer).__name__: peer}, lambda count: ({axis: np.geomspace(1e-3, 1, count)},) * 2)
 
 
+def _trees(data: Split) -> int:
+    return 100 if data.X.shape[1] < 1000 else 10  # the peers take seconds a tree on wide rows
+
+
 def _ensemble(data: Split) -> Contest:
     rivals = {"scikit-learn": peers.forest(8), "LightGBM": peers.lightgbm_forest(8)}
     rivals |= {} if sp.issparse(data.X) else {"Snap ML": peers.snap_forest(8)}
-    return Contest(TreeEnsembleSVM(), rivals, lambda count: ({"max_depth": list(range(1, count + 1))},) * 2)
+    trees = _trees(data)
+    rivals = {name: model.set_params(n_estimators=trees) for name, model in rivals.items()}
+    return Contest(TreeEnsembleSVM(trees), rivals, lambda count: ({"max_depth": list(range(1, count + 1))},) * 2)
 
 
 # Kernels and the peers' forests would take hours on the largest shapes.
@@ -131,6 +137,7 @@ def run(files: Files, table: Table) -> None:
         for learner, (contest_of, most_rows) in LEARNERS.items():
             data = whole.first(most_rows)
             job = f"{learner}, {shape}" + f" (first {most_rows:,})" * (len(whole.y) > most_rows)
+            job += " (10 trees)" * (learner == "ensemble" and _trees(data) == 10)
             if not any(table.wants(f"{job}: {step}") for step in ("fit", "predict", "save", "load", "10 candidates")):
                 continue
             contest = contest_of(data)

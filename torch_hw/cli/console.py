@@ -29,7 +29,9 @@ class Parser(argparse.ArgumentParser):
 
 @cache
 def _announce_compiling() -> None:
-    on_first_compile(lambda: note("compiling the inner loops for this kind of job; it takes a few seconds, and only once"))
+    on_first_compile(
+        lambda: note("compiling the inner loops for this kind of job; it takes a few seconds, and only once")
+    )
 
 
 @contextmanager

@@ -63,10 +63,12 @@ class Stepper:
     therefore recorded once as a graph and replayed, since its many small launches would dominate.
     """
 
-    def __init__(self, step: Callable[[Tensor], None], size: int, course: Course, runtime: Runtime) -> None:
+    def __init__(
+        self, step: Callable[[Tensor], None], size: int, course: Course, runtime: Runtime, recordable: bool = True
+    ) -> None:
         self.step, self.size, self.runtime = step, size, runtime.part(1 / course.visits)
         self.piece = torch.full((size,), -1, device=runtime.device)
-        self.graph = self._record() if _gains_from_a_graph(runtime, course.visits // size) else None
+        self.graph = self._record() if recordable and _gains_from_a_graph(runtime, course.visits // size) else None
 
     def _record(self) -> torch.cuda.CUDAGraph:
         with torch.cuda.device(self.runtime.device):

@@ -25,7 +25,8 @@ def train(gram: GramMatrices, lanes: Lanes, course: Course, ledger: Ledger, runt
         steps.add_(trains.sum(1, keepdim=True))
         gram.add_scores(scores, rows, taken)
 
-    stepper = Stepper(step, min(BLOCK, gram.block_size), course, runtime)
+    runs_users_code = gram.base is None and callable(gram.kernels[0].name)
+    stepper = Stepper(step, min(BLOCK, gram.block_size), course, runtime, recordable=not runs_users_code)
     for epoch, order in course.stages(every_epoch=True):
         before = alpha.sum(2, keepdim=True)
         stepper.visit(order)
