@@ -65,7 +65,7 @@ class Table:
         timed = {name: best_time(peer.call, least_runs=1) for name, peer in peers.items()}
         name = min(timed, key=lambda name: timed[name][0] / peers[name].share)
         peer, their_seconds = peers[name], timed[name][0] / peers[name].share
-        sides = ((ours.quality, result), (peer.quality, timed[name][1]))
+        rated = [ours.quality(result), peer.quality(timed[name][1])] if ours.quality and peer.quality else []
         self.row(
             {
                 "Job": job,
@@ -73,6 +73,6 @@ class Table:
                 "Fastest peer": f"{name} {'~' * (peer.share < 1)}{duration(their_seconds)}",
                 "Ratio": f"{figure(their_seconds / seconds)}x",
                 "Goal": verdict(f"{goal:g}x", their_seconds >= goal * seconds),
-                "Accuracy, ours / peer's": " / ".join(f"{100 * rate(found):.1f}" for rate, found in sides if rate),
+                "Accuracy, ours / peer's": " / ".join(f"{100 * accuracy:.1f}" for accuracy in rated),
             }
         )

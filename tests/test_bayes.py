@@ -125,3 +125,15 @@ def test_empty_columns_of_wide_rows_still_take_smoothing(path, kind, cv):
     ours = GridSearch(NaiveBayes(kind, dtype="float64", **path), grid, cv).fit(X, y)
     theirs = GridSearchCV(peer(kind), grid, cv=cv).fit(X, y)
     np.testing.assert_allclose(ours.cv_results_["mean_test_score"], theirs.cv_results_["mean_test_score"])
+
+
+def test_auto_tells_wide_counts_from_a_table_with_many_categories():
+    rng, y = np.random.default_rng(0), np.arange(400) % 2
+    counts = sp.random(400, 5000, 0.004, "csr", random_state=rng, data_rvs=lambda size: rng.integers(1, 4, size))
+    np.testing.assert_allclose(
+        NaiveBayes().fit(counts, y).predict_proba(counts),
+        MultinomialNB().fit(counts, y).predict_proba(counts),
+        atol=1e-5,
+    )
+    table = sp.hstack([sp.eye(400, 5000), sp.csr_matrix(rng.uniform(1, 9, (400, 3)))], "csr")
+    assert NaiveBayes().fit(table, y).feature_count_.shape == (2, 5000)

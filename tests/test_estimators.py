@@ -151,3 +151,11 @@ def test_rows_with_nothing_in_them(kind, path, width):
 def test_bad_settings(settings, message):
     with pytest.raises(ValueError, match=message):
         LinearSVM(**settings).fit(*blobs())
+
+
+@pytest.mark.parametrize("container", [np.asarray, sp.csr_matrix])
+def test_values_that_are_not_finite(container):
+    model = LinearSVM().fit(container([[3e38, 3e38], [3e38, -3e38]]), [0, 1])
+    for value, message in (np.nan, "NaN"), (np.inf, "infinity"), (1e99, "too large for float32"):
+        with pytest.raises(ValueError, match=message):
+            model.predict(container([[1, value]]))

@@ -1,5 +1,6 @@
 """Rows of features, dense or sparse. Only checked arrays get in, so compiled loops may trust them."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -128,22 +129,22 @@ class Matrix:
         used[self.indices] = True
         return np.flatnonzero(used)
 
-    def select_columns(self, columns: np.ndarray) -> "Matrix":
-        """Only `columns`, which are sorted and distinct."""
+    def select_columns(self, columns: np.ndarray, lookup: np.ndarray | None = None) -> "Matrix":
+        """Only `columns`, which are sorted and distinct. `lookup` is their `column_lookup`, if that is at hand."""
         if len(columns) == self.width:
             return self
         if not self.sparse:
             return Matrix.dense(self.values.take(columns, 1))
         if not len(columns):
             return Matrix.dense(np.zeros((len(self), 0), self.values.dtype))
-        if self.width <= min(_WIDEST_LOOKUP, 64 * self.values.size):
-            lookup = np.full(self.width, -1, np.int32)
-            lookup[columns] = np.arange(len(columns))
-            indices = lookup[self.indices]
-        else:
+        if lookup is None and self.width <= 64 * self.values.size:
+            lookup = column_lookup(columns, self.width)
+        if lookup is None:
             indices = np.searchsorted(columns, self.indices)
-            indices[columns.take(indices, mode="clip") != self.indices] = -1
-        return self.keep_entries(indices >= 0, indices, len(columns))
+            return self.keep_entries(columns.take(indices, mode="clip") == self.indices, indices, len(columns))
+        values, indices, indptr = (np.empty_like(array) for array in (self.values, self.indices, self.indptr))
+        _renumber(self.values, self.indices, self.indptr, lookup, values, indices, indptr)
+        return Matrix((len(self), len(columns)), values[: indptr[-1]], indices[: indptr[-1]], indptr)
 
     def keep_entries(self, kept: np.ndarray, indices: np.ndarray, width: int) -> "Matrix":
         """The sparse entries marked in `kept`, renumbered to `indices` in a matrix `width` wide."""
@@ -153,10 +154,37 @@ class Matrix:
         return Matrix.csr((len(self), width), self.values[kept], indices[kept], indptr)
 
 
+def column_lookup(columns: np.ndarray, width: int) -> np.ndarray | None:
+    """Each column's place among `columns`, or -1; None if the matrix is too wide for such a table."""
+    if width > _WIDEST_LOOKUP:
+        return None
+    lookup = np.full(width, -1, np.int32)
+    lookup[columns] = np.arange(len(columns))
+    return lookup
+
+
+@jit
+def _renumber(
+    values: Any, indices: Any, indptr: Any, lookup: Any, new_values: Any, new_indices: Any, ends: Any
+) -> None:
+    kept = ends[0] = 0
+    for at in range(len(indices)):  # apart from the rest, so that the cache misses overlap
+        new_indices[at] = lookup[np.uintp(indices[at])]
+    for row in range(len(indptr) - 1):
+        for at in range(indptr[row], indptr[row + 1]):
+            column = new_indices[np.uintp(at)]
+            new_values[np.uintp(kept)], new_indices[np.uintp(kept)] = values[np.uintp(at)], column
+            kept += column >= 0
+        ends[row + 1] = kept
+
+
 def _plain(array: Any, dtype: DTypeLike) -> np.ndarray:
     """Contiguous, aligned and writable: one array type for Numba, and no warning from torch."""
-    array = np.asarray(array, dtype, order="C")
-    return array if array.flags.writeable and array.flags.aligned else array.copy()
+    array = np.asarray(array)
+    if array.dtype == dtype and array.flags.carray:
+        return array
+    with np.errstate(over="ignore"):
+        return np.array(array, dtype, order="C")
 
 
 def _count_nonzeros(values: np.ndarray) -> int:
@@ -178,7 +206,8 @@ def as_matrix(X: Any, dtype: str, allow_missing: bool = False) -> Matrix:
     """Check a tensor, an array or a SciPy sparse matrix. The caller's arrays are never written to."""
     if isinstance(X, torch.Tensor):
         X = _from_tensor(X.detach().cpu())
-    if not sp.issparse(X):
+    sparse = not isinstance(X, np.ndarray) and sp.issparse(X)
+    if not sparse:
         X = np.asarray(X)
     if X.dtype.kind == "c":
         raise ValueError("Complex data not supported")
@@ -190,15 +219,14 @@ def as_matrix(X: Any, dtype: str, allow_missing: bool = False) -> Matrix:
     if 0 in X.shape:
         what = "feature(s)" if X.shape[0] else "sample(s)"
         raise ValueError(f"X has 0 {what} (shape={X.shape}) while a minimum of 1 is required.")
-    with np.errstate(over="ignore", invalid="ignore"):
-        matrix = _from_sparse(X, dtype) if sp.issparse(X) else Matrix.dense(_plain(X, dtype))
-        flat = matrix.values.reshape(-1)
-        # One fast pass clears nearly all input; only a sum that is not finite calls for a closer look.
-        if not np.isfinite(np.einsum("i->", flat)):
-            if np.isinf(flat).any():
-                raise ValueError(f"X holds infinity, or a value too large for {dtype}")
-            if not allow_missing and np.isnan(flat).any():
-                raise ValueError("X holds NaN; fill it in, or pass a data frame, whose missing cells are filled")
+    matrix = _from_sparse(X, dtype) if sparse else Matrix.dense(_plain(X, dtype))
+    flat = matrix.values.reshape(-1)
+    # One fast pass clears nearly all input; only a sum that is not finite calls for a closer look.
+    if not math.isfinite(np.einsum("i->", flat)):
+        if np.isinf(flat).any():
+            raise ValueError(f"X holds infinity, or a value too large for {dtype}")
+        if not allow_missing and np.isnan(flat).any():
+            raise ValueError("X holds NaN; fill it in, or pass a data frame, whose missing cells are filled")
     return matrix
 
 

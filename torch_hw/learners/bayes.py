@@ -52,7 +52,7 @@ def _likelihoods(data: Dataset, kind: str) -> list[Likelihood]:
 
 def _choose_likelihoods(data: Dataset, kind: str) -> list[Likelihood]:
     X, every_column = data.X, np.arange(data.X.width)
-    if kind == "multinomial":
+    if kind == "multinomial" or (kind == "auto" and _are_plainly_counts(X)):
         return [Multinomial(every_column)]
     if kind == "bernoulli" or (kind == "auto" and X.all_ones):
         return [Bernoulli(every_column)]
@@ -69,6 +69,15 @@ def _choose_likelihoods(data: Dataset, kind: str) -> list[Likelihood]:
     centre = np.where(stats.mean**2 > 4 * stats.variance, stats.mean, 0)[real]
     parts = [Bernoulli(every_column[~real]), Gaussian(every_column[real], centre if centre.any() else None)]
     return [part for part in parts if len(part.columns)]
+
+
+def _are_plainly_counts(X: Matrix) -> bool:
+    """Enough for `_are_counts`, and found with no pass over the columns, of which text has very many."""
+    if not X.sparse or X.width <= _WIDE or X.all_ones or X.values.min(initial=0) < 0:
+        return False
+    real = X.values != 1
+    some_real_columns = np.unique(X.indices[:_WIDE][real[:_WIDE]])
+    return int(np.count_nonzero(real)) >= len(real) / 4 and len(some_real_columns) > max(100, 2 * X.row_size)
 
 
 def _are_counts(X: Matrix, filled_real: np.ndarray, filled: np.ndarray, high: np.ndarray) -> bool:

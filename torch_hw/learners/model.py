@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from torch_hw.data.dataset import Dataset
-from torch_hw.data.matrix import Matrix
+from torch_hw.data.matrix import Matrix, column_lookup
 from torch_hw.data.schema import Schema
 from torch_hw.features.filling import apply_fill, learn_fill
 from torch_hw.learners.base import Learner, Scorer, State
@@ -90,6 +90,10 @@ class Model:
         return self.learner.scorer(self.state, self.settings, width, self.runtime)
 
     @cached_property
+    def _lookup(self) -> np.ndarray | None:
+        return None if self.columns is None else column_lookup(self.columns, self.width)
+
+    @cached_property
     def runtime(self) -> Runtime:
         return runtime_on(next(iter(self.state.values())).device, self.settings)
 
@@ -101,7 +105,7 @@ class Model:
         """Rows as the learner must get them. Its compiled loops rely on this check of the width."""
         if X.width != self.width:
             raise ValueError(f"X has {X.width} features, but the model is expecting {self.width} features as input")
-        X = X if self.columns is None else X.select_columns(self.columns)
+        X = X if self.columns is None else X.select_columns(self.columns, self._lookup)
         return X if self.fill is None else apply_fill(X, self.fill)
 
     def scores(self, X: Matrix) -> Tensor:

@@ -1,5 +1,6 @@
 """Rows times weights, where each row may use the weights of its own fold."""
 
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -36,14 +37,18 @@ def linear_scores(
     if features != X.width + 1:
         raise ValueError(f"the rows have {X.width} features and the weights {features - 1}")
     slots = len(X) if rows is None else len(rows)
-    scores = runtime.zeros(slots, m, dtype=weights.dtype) if out is None else out
     loops_better = X.sparse or X.width <= WIDEST_LOOPED_ROW or slots < _ROWS_WORTH_A_PRODUCT * fold_count
     if runtime.backend == "numba" and loops_better:
-        lanes = simd.width(min(128 // weights.element_size(), 1 << (m.bit_length() - 1)))
-        flat = scores.as_strided([(slots - 1) * scores.stride(0) + m], [1]).numpy()
-        arrays = (*X.arrays, rows, folds, weights.contiguous().numpy(), flat, scores.stride(0), lanes)
-        threads.over_range(lambda start, stop: _score(*arrays, start, stop), slots, slots * X.row_size * (1 + m / 8))
-        return scores
+        array = np.ascontiguousarray(weights.numpy())
+        lanes = simd.width(min(128 // array.itemsize, 1 << (m.bit_length() - 1)))
+        if out is None:
+            flat, stride = np.empty((slots, m), array.dtype), m
+        else:
+            flat, stride = out.as_strided([(slots - 1) * out.stride(0) + m, 1], [1, 1]).numpy(), out.stride(0)
+        arrays = (*X.arrays, rows, folds, array, flat, stride, lanes)
+        threads.over_range(partial(_score, *arrays), slots, X.values.size * slots / len(X) * (1 + m / 8))
+        return torch.from_numpy(flat) if out is None else out
+    scores = runtime.zeros(slots, m, dtype=weights.dtype) if out is None else out
     starts = [0, slots] if folds is None else np.searchsorted(folds, np.arange(fold_count + 1)).tolist()
     for fold, (first, last) in enumerate(pairwise(starts)):
         for piece in threads.spans(last - first, int(min(_VALUES_A_PIECE, runtime.budget / 16) / (1 + X.row_size))):

@@ -1,7 +1,7 @@
 """The device, precision, back end and budget of one job."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from math import prod
@@ -21,6 +21,8 @@ NUMPY_TYPES: dict[torch.dtype, Any] = {
     torch.int32: np.int32,
     torch.int64: np.int64,
 }
+_EXACT = ("ieee", "none")
+_LIBRARIES: tuple[Any, Any] = (torch.backends.mkldnn, torch.backends.cuda)
 Progress = Callable[[float], None]
 
 
@@ -67,7 +69,7 @@ def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
 
 
 def host(tensor: Tensor) -> np.ndarray:
-    return tensor.cpu().numpy()
+    return (tensor if tensor.is_cpu else tensor.cpu()).numpy()
 
 
 def named_device(name: str | torch.device) -> torch.device:
@@ -96,20 +98,20 @@ def choose_backend(name: str, device: torch.device) -> str:
     return "triton" if device.type == "cuda" and find_spec("triton") else "torch"
 
 
-@contextmanager
-def exact_products(device: torch.device) -> Iterator[None]:
+def exact_products(device: torch.device) -> AbstractContextManager[None]:
     """Keep TF32, bfloat16 and autocast out of matrix products, whatever the caller has switched on."""
-    library: Any = torch.backends.cuda if device.type == "cuda" else torch.backends.mkldnn
-    matmul = library.matmul
-    before = matmul.fp32_precision
-    casting = torch.is_autocast_enabled(device.type)
-    reduced = before not in ("ieee", "none")
-    if reduced:
-        matmul.fp32_precision = "ieee"
-    torch.set_autocast_enabled(device.type, False)
+    kind = device.type
+    matmul = _LIBRARIES[kind == "cuda"].matmul
+    precision, casting = matmul.fp32_precision, torch.is_autocast_enabled(kind)
+    return _unreduced(kind, matmul, precision, casting) if casting or precision not in _EXACT else nullcontext()
+
+
+@contextmanager
+def _unreduced(kind: str, matmul: Any, precision: str, casting: bool) -> Iterator[None]:
+    matmul.fp32_precision = "ieee"
+    torch.set_autocast_enabled(kind, False)
     try:
         yield
     finally:
-        torch.set_autocast_enabled(device.type, casting)
-        if reduced:
-            matmul.fp32_precision = before
+        torch.set_autocast_enabled(kind, casting)
+        matmul.fp32_precision = precision

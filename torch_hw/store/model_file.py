@@ -35,7 +35,7 @@ def portable_settings(settings: Settings) -> dict[str, Any]:
 def _checksum(description: str, arrays: dict[str, np.ndarray]) -> str:
     checksum = zlib.crc32(description.encode())
     for name in sorted(arrays):
-        checksum = zlib.crc32(arrays[name].tobytes(), checksum)
+        checksum = zlib.crc32(np.ascontiguousarray(arrays[name]).data, checksum)
     return f"{checksum:08x}"
 
 
