@@ -8,6 +8,8 @@ from hypothesis import HealthCheck, settings
 
 from torch_hw.cli.main import main
 
+# Made absolute now, since tests change directory.
+REAL_DATA = Path(folder).absolute() if (folder := os.environ.get("TORCH_HW_DATA")) else None
 HAS_CUDA = torch.cuda.is_available()
 if not HAS_CUDA:
     os.environ["TRITON_INTERPRET"] = "1"
@@ -46,9 +48,9 @@ def any_path(request):
 
 @pytest.fixture
 def real_data():
-    if not os.environ.get("TORCH_HW_DATA"):
+    if REAL_DATA is None:
         pytest.skip("TORCH_HW_DATA does not name a folder of real data")
-    return Path(os.environ["TORCH_HW_DATA"]).absolute()
+    return REAL_DATA
 
 
 @pytest.fixture
