@@ -35,7 +35,9 @@ class _Table:
 
     def __init__(self, content: bytearray, path: PathLike, wanted: Sequence[str], as_text: Sequence[str]) -> None:
         self.path = path
-        self.text = files.decode(content, path).replace("\r\n", "\n").replace("\r", "\n")
+        self.text = files.decode(content, path)
+        if "\r" in self.text:  # far quicker than a replacement that finds nothing
+            self.text = self.text.replace("\r\n", "\n").replace("\r", "\n")
         self.delimiter, self.header_row, header = self._find_header({name_key(name) for name in wanted})
         names = [name.strip() or f"Unnamed: {at}" for at, name in enumerate(header)]
         self.name_of = {name_key(name): name for name in names}
@@ -123,10 +125,11 @@ class _Table:
                 raise ValueError(f"{self.path}, line {line}: a quote is never closed") from None
             self._check_widths(len(names))
             frame = read(usecols=range(len(names)))  # the cells past the header are empty
-        frame = frame.dropna(how="all")
+        has_gaps = frame[names[-1]].hasnans  # blank and short rows both show in the last column
+        frame = frame.dropna(how="all") if has_gaps else frame
         if frame.empty:
             raise ValueError(f"{self.path}: the table has a header but no rows")
-        if frame[names[-1]].isna().any():  # pandas pads a short row without a word
+        if has_gaps and frame[names[-1]].hasnans:  # pandas pads a short row without a word
             self._check_widths(len(names) - names[-1].startswith("Unnamed: ") * frame[names[-1]].isna().all())
         return frame
 
