@@ -37,6 +37,15 @@ def test_log_probabilities_are_scikit_learns(path, kind, classes, density, conta
     np.testing.assert_allclose(ours.predict_proba(container(X)), theirs.predict_proba(X), rtol=0, atol=1e-9)
 
 
+@pytest.mark.parametrize("classes", [7, 8, 9, 26])
+@pytest.mark.parametrize("distance", [1, 300])
+def test_log_probabilities_of_many_classes_near_and_far(path, classes, distance):
+    rng = np.random.default_rng(classes)
+    X, y = rng.standard_normal((10 * classes, 3)), np.arange(10 * classes) % classes
+    ours = NaiveBayes(kind="gaussian", dtype="float64", **path).fit(X, y).decision_function(distance * X)
+    np.testing.assert_allclose(ours, GaussianNB().fit(X, y).predict_log_proba(distance * X), rtol=1e-9, atol=1e-9)
+
+
 @given(st.sampled_from(list(PEERS)), st.floats(0.01, 50), st.integers(2, 4), st.integers(0, 999))
 def test_weights_are_scikit_learns(kind, alpha, classes, seed):
     X, y = sample(kind, 200, classes, 1, seed)

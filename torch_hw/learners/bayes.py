@@ -21,11 +21,13 @@ from torch_hw.learners.base import Learner, Scorer, State, StateReader
 from torch_hw.learners.likelihoods import KINDS, Bernoulli, Discrete, Gaussian, Likelihood, Multinomial, as_table
 from torch_hw.loops.columns import add_rows
 from torch_hw.loops.products import linear_scores
+from torch_hw.loops.softmax import log_softmax
 from torch_hw.runtime import memory, threads
 from torch_hw.runtime.context import Runtime, host
 
 _IMPOSSIBLE = -1e30  # the log-prior of a class with no training rows; finite, so that sums stay numbers
 _DENSE_VALUES_A_PIECE, _SPARSE_VALUES_A_PIECE = 1 << 18, 1 << 22
+_SCORES_A_PIECE = 1 << 19
 _TABLES_AT_ONCE = 5
 _WIDE = 1 << 12  # sparse columns, past which a search skips those that it can
 
@@ -87,8 +89,9 @@ def _are_counts(X: Matrix, filled_real: np.ndarray, filled: np.ndarray, high: np
     return X.sparse and bool(high.max() <= 1 or len(filled_real) > 100 or (X.values == X.values.round()).all())
 
 
-def _pieces(X: Matrix, rows: int) -> list[slice]:
-    return threads.spans(rows, int((_SPARSE_VALUES_A_PIECE if X.sparse else _DENSE_VALUES_A_PIECE) / (1 + X.row_size)))
+def _pieces(X: Matrix, rows: int, scores_a_row: int = 1) -> list[slice]:
+    by_values = (_SPARSE_VALUES_A_PIECE if X.sparse else _DENSE_VALUES_A_PIECE) / (1 + X.row_size)
+    return threads.spans(rows, min(int(by_values), _SCORES_A_PIECE // scores_a_row))
 
 
 def _terms(parts: Sequence[Likelihood], X: Matrix) -> Iterator[Matrix]:
@@ -154,9 +157,13 @@ def _joint(
     return first
 
 
-def _normalised(joint: Tensor) -> Tensor:
-    """Log-odds for two classes, log-probabilities for more."""
-    return joint if joint.shape[-1] == 1 else joint.diff() if joint.shape[-1] == 2 else joint.log_softmax(-1)
+def _normalise(joint: Tensor, out: Tensor, runtime: Runtime) -> None:
+    """Fill [rows, candidates, outputs] `out` with log-odds for two classes, or log-probabilities for more."""
+    joint = joint.view(*out.shape[:2], -1)
+    if out.shape[2] > 1:
+        log_softmax(joint, out, runtime)
+    else:
+        out.copy_(joint if joint.shape[2] == 1 else joint.diff())
 
 
 class Bayes(Learner[BayesSettings]):
@@ -207,10 +214,13 @@ class Bayes(Learner[BayesSettings]):
                 centre = state.get(f"{name}_centre")
                 parts.append(kind(host(state[f"{name}_columns"]), None if centre is None else host(centre)))
                 tables += state[f"{name}_weights"].unbind()
+        outputs = tables[0].shape[-1]
 
         def scores(X: Matrix) -> Tensor:
-            pieces = [_normalised(_joint(parts, tables, X.take(span), runtime)) for span in _pieces(X, len(X))]
-            return (pieces[0] if len(pieces) == 1 else torch.cat(pieces)).to(runtime.dtype)
+            out = runtime.zeros(len(X), 1, outputs)
+            for span in _pieces(X, len(X), outputs):
+                _normalise(_joint(parts, tables, X.take(span), runtime), out[span], runtime)
+            return out[:, 0]
 
         return scores
 
@@ -249,9 +259,9 @@ class Bayes(Learner[BayesSettings]):
             for chosen in threads.spans(len(candidates), fits):
                 tables = _tables(parts, training, data, candidates[chosen], kept=kept)
                 target = out[folds.slots(span), chosen]
-                for piece in _pieces(data.X, len(some.rows)):
+                for piece in _pieces(data.X, len(some.rows), target[0].numel()):
                     joint = _joint(scoring, tables, data.X.take(some.rows[piece]), runtime, some.fold_of_slot[piece])
-                    target[piece] = _normalised(joint.view(len(joint), -1, data.outputs))
+                    _normalise(joint, target[piece], runtime)
             runtime.advance(len(some) / len(folds))
 
     def _leave_one_out(
@@ -277,7 +287,7 @@ class Bayes(Learner[BayesSettings]):
                 joint[torch.arange(len(X), device=runtime.device), :, labels] = (
                     own + _log_prior(sizes.flatten() - 1)[labels, None]
                 )
-                out[span, chosen] = _normalised(joint)
+                _normalise(joint, out[span, chosen], runtime)
                 runtime.advance(len(X) * len(some) / (len(folds) * len(candidates)))
 
     def check(self, state: StateReader, settings: BayesSettings, width: int, classes: int) -> None:

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
 _CELLS = 1 << 14  # rows times classes that the fit looks at; it has few parameters
 _LEAST_ROWS_A_CLASS = 100
@@ -90,7 +91,8 @@ class _Fit(NamedTuple):
             gradient = np.append((errors * self.table).sum(), errors.sum(1))
             hessian = np.diag(np.append((mass * centred**2).sum(), mass.sum(1)) * (1 + 1e-9) + 1e-9)
             hessian[0, 1:] = hessian[1:, 0] = (mass * centred).sum(1)
-            hessian[1:, 1:] -= mass @ p.T
+            # Through torch: NumPy's BLAS threads would go on spinning, on the cores that the next job needs.
+            hessian[1:, 1:] -= (torch.from_numpy(mass) @ torch.from_numpy(p).T).numpy()
             step = np.zeros_like(parameters)
             step[free] = np.linalg.solve(hessian[free, free], gradient[free])
             if step @ gradient < 1e-3:

@@ -106,6 +106,12 @@ def load_first(_: Any, array: Any, offset: Any, count: Any, size: Any) -> Any:
 
 
 @intrinsic
+def first(_: Any, count: Any, size: Any) -> Any:
+    """A mask of the first `count` elements."""
+    return _emit(Vector(types.boolean, len(size)), (types.int32, size), lambda _, b, n, __: _first(b, n, len(size)))
+
+
+@intrinsic
 def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
     def body(context: Any, builder: Any, data: Any, at: Any, value: Any) -> None:
         builder.store(value, _address(context, builder, array, data, at, vector), align=1)
