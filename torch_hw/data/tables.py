@@ -125,12 +125,13 @@ class _Table:
                 raise ValueError(f"{self.path}, line {line}: a quote is never closed") from None
             self._check_widths(len(names))
             frame = read(usecols=range(len(names)))  # the cells past the header are empty
-        has_gaps = frame[names[-1]].hasnans  # blank and short rows both show in the last column
-        frame = frame.dropna(how="all") if has_gaps else frame
+        last = names[-1]
+        if frame[last].hasnans:  # blank and short rows both show in the last column
+            frame = frame.dropna(how="all")
+            if frame[last].hasnans:  # pandas pads a short row without a word
+                self._check_widths(len(names) - last.startswith("Unnamed: ") * frame[last].isna().all())
         if frame.empty:
             raise ValueError(f"{self.path}: the table has a header but no rows")
-        if has_gaps and frame[names[-1]].hasnans:  # pandas pads a short row without a word
-            self._check_widths(len(names) - names[-1].startswith("Unnamed: ") * frame[names[-1]].isna().all())
         return frame
 
     def column(self, name: str, flag: str) -> str:
