@@ -9,6 +9,7 @@ from functools import cache
 from typing import NoReturn
 
 from torch_hw.runtime.context import Progress
+from torch_hw.runtime.errors import InputError
 from torch_hw.runtime.jit import on_first_compile
 from torch_hw.runtime.notes import note
 
@@ -19,7 +20,7 @@ class Parser(argparse.ArgumentParser):
         self._negative_number_matcher = re.compile(r"-[\d.=]")  # values such as -1e-3 and -1=2 are not flags
 
     def error(self, message: str) -> NoReturn:
-        raise ValueError(f"{message} (see {self.prog} --help)")
+        raise InputError(f"{message} (see {self.prog} --help)")
 
     def read(self, arguments: Sequence[str]) -> argparse.Namespace:
         """`--max_depth` is taken for `--max-depth`."""

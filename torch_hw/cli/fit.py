@@ -143,7 +143,7 @@ def _search_all(
             ranks.agree(hashlib.sha256(repr(task).encode() + folds.owners.tobytes()).digest())
             with progress_bar(f"searching {learner.name}", ranks.leads) as progress:
                 searches.append(search(learner, prepared, candidates, [folds], metric, progress, ranks))
-        except ValueError as error:
+        except InputError as error:
             # Alone, a comparison can go on without one learner. Ranks must not fall out of step.
             if len(requests) == 1 or ranks.size > 1:
                 raise

@@ -10,6 +10,7 @@ from torch_hw.cli.console import Parser
 from torch_hw.data.schema import FORMATS
 from torch_hw.learners import LEARNERS
 from torch_hw.learners.options import options_of
+from torch_hw.runtime.errors import InputError
 from torch_hw.search.metrics import DEFAULT_METRIC, METRICS
 from torch_hw.search.splits import DEFAULT_FOLDS
 
@@ -100,7 +101,7 @@ def parse(arguments: Sequence[str], program: str, searching: bool) -> tuple[argp
     given = {}
     for name in (name for name in _OPTIONS if name in args):
         if args.model != "all" and name not in options_of(LEARNERS[args.model].settings):
-            raise ValueError(f"{flag_of(name)} does not apply to --model {args.model}")
+            raise InputError(f"{flag_of(name)} does not apply to --model {args.model}")
         texts = getattr(args, name)
         if name == "class_weight":
             given[name] = [_class_weight(texts)]
@@ -115,5 +116,5 @@ def _class_weight(texts: list[str]) -> Any:
     if len(texts) == 1 and all("=" in part for part in texts[0].split(",")):
         texts = texts[0].split(",")
     if not all(text.rpartition("=")[0] for text in texts):
-        raise ValueError(f"--class-weight takes balanced, or LABEL=WEIGHT pairs, not {' '.join(texts)!r}")
+        raise InputError(f"--class-weight takes balanced, or LABEL=WEIGHT pairs, not {' '.join(texts)!r}")
     return {label: literal(weight) for label, _, weight in (text.rpartition("=") for text in texts)}

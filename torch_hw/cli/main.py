@@ -10,6 +10,7 @@ from importlib import import_module
 from typing import NoReturn
 
 from torch_hw import __version__
+from torch_hw.runtime.errors import InputError
 
 _COMMANDS = {
     "train": ("fit", "train one model"),
@@ -36,7 +37,7 @@ def main(arguments: Sequence[str], program: str | None = None) -> int:
         if command in ("-h", "--help", "--version"):
             print(__version__ if command == "--version" else _USAGE)
         elif command not in _COMMANDS:
-            raise ValueError(f"{command!r} is not a command; choose from {', '.join(_COMMANDS)}")
+            raise InputError(f"{command!r} is not a command; choose from {', '.join(_COMMANDS)}")
         else:
             module = import_module(f"torch_hw.cli.{_COMMANDS[command][0]}")
             getattr(module, command)(rest, program or f"torch-hw {command}")
@@ -47,7 +48,7 @@ def main(arguments: Sequence[str], program: str | None = None) -> int:
     except OSError as error:
         _drop_output()
         return _fail(f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error))
-    except ValueError as error:
+    except InputError as error:
         return _fail(str(error))
     except (MemoryError, RuntimeError) as error:
         if not isinstance(error, MemoryError) and not any(sign in str(error) for sign in ("memory", "new thread")):

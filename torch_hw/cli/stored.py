@@ -20,6 +20,7 @@ from torch_hw.report.summary import summary
 from torch_hw.report.text import csv_text
 from torch_hw.runtime import threads
 from torch_hw.runtime.context import CPU, host, named_device
+from torch_hw.runtime.errors import InputError
 from torch_hw.store import runs
 from torch_hw.store.liblinear import export_liblinear
 from torch_hw.store.model_file import read_model
@@ -54,7 +55,7 @@ def _rows(model: Model, path: str) -> tuple[Matrix, Labels | None]:
 
 def _new_file(path: str) -> str:
     if Path(path).exists():
-        raise ValueError(f"{path}: this file already exists; remove it or choose another name")
+        raise InputError(f"{path}: this file already exists; remove it or choose another name")
     return path
 
 
@@ -70,7 +71,7 @@ def predict(arguments: Sequence[str], program: str) -> None:
     scores = model.host_scores(_rows(model, args.file)[0])
     if not np.isfinite(scores).all():
         row = np.argmin(np.isfinite(scores).all(1)) + 1
-        raise ValueError(f"{args.file}: the values of row {row} are too large to score in {model.settings.dtype}")
+        raise InputError(f"{args.file}: the values of row {row} are too large to score in {model.settings.dtype}")
     header, tables = ["label"], []
     if args.scores:
         header += ["score"] if scores.shape[1] == 1 else [f"score_{name}" for name in names]
@@ -94,7 +95,7 @@ def transform(arguments: Sequence[str], program: str) -> None:
     args = parser.read(arguments)
     model, out = _model(args), _new_file(args.out)
     if not isinstance(model.learner, Ensemble):
-        raise ValueError(f"only --model ensemble has trees, and this run is the {model.learner.title}")
+        raise InputError(f"only --model ensemble has trees, and this run is the {model.learner.title}")
     X, labels = _rows(model, args.file)
     features = tree_features(model.state, model.settings, model.inputs(X), model.runtime)
     save_libsvm(out, Matrix.dense(host(features)), None if labels is None else labels.values)
@@ -126,5 +127,5 @@ def report(arguments: Sequence[str], program: str) -> None:
         text = summary(results)
         save_run_plots(results, file)
     except (ValueError, LookupError, TypeError) as error:
-        raise ValueError(f"{run / runs.METRICS}: these are not the results of a run ({error!r})") from None
+        raise InputError(f"{run / runs.METRICS}: these are not the results of a run ({error!r})") from None
     print(f"{text}\nplots: {' '.join(drawn) or 'this run has nothing to draw'}")

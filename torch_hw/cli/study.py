@@ -11,6 +11,7 @@ from torch_hw.report import study_text
 from torch_hw.report.study import Study, run_study
 from torch_hw.report.text import aligned
 from torch_hw.runtime import files
+from torch_hw.runtime.errors import InputError
 from torch_hw.store.runs import RunFolder, to_json
 
 _LAYOUTS = ("badges-{}-features.txt", "badges-{}.txt")
@@ -26,7 +27,7 @@ def _sources(folder: str | None) -> list[Source]:
         if all(path.is_file() for path in paths):
             return [Source.read(path) for path in paths]
     wanted = ", or ".join(" and ".join(layout.format(part) for part in _PARTS) for layout in _LAYOUTS)
-    raise ValueError(f"{folder}: expected {wanted}")
+    raise InputError(f"{folder}: expected {wanted}")
 
 
 def _draw(result: Study, folder: RunFolder) -> None:

@@ -12,6 +12,7 @@ from torch_hw.data.labels import Labels
 from torch_hw.data.libsvm import IndexedRows
 from torch_hw.data.matrix import Matrix
 from torch_hw.runtime import files
+from torch_hw.runtime.errors import InputError
 from torch_hw.runtime.files import PathLike
 
 _LETTERS, _SYMBOLS = 5, 27
@@ -39,11 +40,11 @@ def parse_badges(content: bytearray, path: PathLike, dtype: str) -> IndexedRows:
         match = _LINE.fullmatch(line)
         if not match or (marks and bool(match[1]) != bool(marks[0])):
             wanted = "a name alone, as on the first line" if marks and not marks[0] else "+ or -, a space and a name"
-            raise ValueError(f"{path}, line {number}: expected {wanted}, but found {line[:40]!r}")
+            raise InputError(f"{path}, line {number}: expected {wanted}, but found {line[:40]!r}")
         marks.append(match[1])
         indices += name_features(match[2])
     if not marks:
-        raise ValueError(f"{path}: the file has no rows")
+        raise InputError(f"{path}: the file has no rows")
     indptr = np.arange(len(marks) + 1) * 2 * _LETTERS
     X = Matrix.csr((len(marks), FEATURES + 1), np.ones(len(indices), dtype), np.array(indices), indptr)
     if not marks[0]:
@@ -80,6 +81,6 @@ def generated_badges(part: str) -> bytearray:
 def load_badges(path: PathLike | None = None, part: str = "train") -> tuple[Any, np.ndarray | None]:
     """A raw badges file as SciPy CSR and labels of +1 and -1. With no path, the built-in "train" or "test"."""
     if part not in ("train", "test"):
-        raise ValueError(f"part must be train or test, not {part!r}")
+        raise InputError(f"part must be train or test, not {part!r}")
     rows = parse_badges(generated_badges(part) if path is None else files.read_bytes(path), path or part, "float64")
     return rows.aligned(1, FEATURES)[0].to_scipy(), rows.y

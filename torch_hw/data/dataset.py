@@ -9,6 +9,7 @@ import numpy as np
 
 from torch_hw.data.labels import check_classes, output_count
 from torch_hw.data.matrix import Matrix
+from torch_hw.runtime.errors import InputError
 
 MOST_ROWS = 2**31 - 1
 
@@ -24,9 +25,9 @@ class Dataset:
 
     def __post_init__(self) -> None:
         if len(self.labels) != len(self.X):
-            raise ValueError(f"inconsistent numbers of samples: X has {len(self.X)} rows and y {len(self.labels)}")
+            raise InputError(f"inconsistent numbers of samples: X has {len(self.X)} rows and y {len(self.labels)}")
         if len(self.X) > MOST_ROWS:
-            raise ValueError(f"{len(self.X):,} rows are past the limit of {MOST_ROWS:,}; use a sample")
+            raise InputError(f"{len(self.X):,} rows are past the limit of {MOST_ROWS:,}; use a sample")
         check_classes(self.classes, len(self.labels))
 
     def __len__(self) -> int:

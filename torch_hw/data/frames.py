@@ -13,6 +13,7 @@ import scipy.sparse as sp
 from torch_hw.data.cells import category, is_missing, name_key, read_number, shown_marks
 from torch_hw.data.matrix import Matrix
 from torch_hw.data.schema import Column
+from torch_hw.runtime.errors import InputError
 from torch_hw.runtime.notes import listing, note
 
 _FEW_NUMBERS = 12  # distinct ones, in a column such as 1, 2, 3, "4+" that is really categories
@@ -45,7 +46,7 @@ class FrameEncoder:
         return dict(self.frame.items())
 
     def fail(self, row: Any, cause: str) -> NoReturn:
-        raise ValueError(f"{self.locate(row)}: {cause}")
+        raise InputError(f"{self.locate(row)}: {cause}")
 
     def learn_column(self, name: Any, as_text: bool = False) -> Column:
         series = self.series[name]

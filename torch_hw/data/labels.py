@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from torch_hw.runtime.errors import InputError
 from torch_hw.runtime.notes import listing
 
 MOST_CLASSES = 1000
@@ -60,7 +61,7 @@ class Labels:
         """Each row's index into another file's classes."""
         position = {label_value(name): at for at, name in enumerate(names)}
         if any(label_value(name) not in position for name in self.names):
-            raise ValueError(
+            raise InputError(
                 f"its labels {{{listing(self.names)}}} are not among the training labels {{{listing(names)}}}"
             )
         return np.array([position[label_value(name)] for name in self.names], np.int32)[self.codes]
@@ -69,7 +70,7 @@ class Labels:
 def encode(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each label's index into the sorted distinct labels, and those."""
     if y.dtype.kind in "fc" and not np.isfinite(y).all():
-        raise ValueError("Input y contains NaN or infinity")
+        raise InputError("Input y contains NaN or infinity")
     try:
         # Nearly always a sample holds every class, which saves sorting all the rows.
         classes = np.unique(y[:: 1 + len(y) // 512])
@@ -77,23 +78,23 @@ def encode(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if not (classes.take(codes, mode="clip") == y).all():
             classes, codes = np.unique(y, return_inverse=True)
     except TypeError:
-        raise ValueError("Unknown label type: y mixes kinds of value, or has missing labels") from None
+        raise InputError("Unknown label type: y mixes kinds of value, or has missing labels") from None
     return codes.astype(np.int32), classes
 
 
 def check_classes(classes: np.ndarray, rows: int) -> None:
     count = len(classes)
     if count < 2:
-        raise ValueError(f"the labels hold only one class ({listing(classes)}); a classifier needs two")
+        raise InputError(f"the labels hold only one class ({listing(classes)}); a classifier needs two")
     fractional = classes.dtype.kind == "f" and bool((classes != classes.round()).any())
     mostly_distinct = count > max(2, rows / 2)
     if (fractional and mostly_distinct) or (count > _FEW_CLASSES and (fractional or mostly_distinct)):
-        raise ValueError(
+        raise InputError(
             f"Unknown label type: {count:,} distinct labels in {rows:,} rows look like a continuous "
             "regression target, not classes"
         )
     if count > MOST_CLASSES:
-        raise ValueError(f"{count:,} classes are past the limit of {MOST_CLASSES:,}; merge the rare ones")
+        raise InputError(f"{count:,} classes are past the limit of {MOST_CLASSES:,}; merge the rare ones")
 
 
 def class_index(label: Any, classes: np.ndarray, role: str) -> int:
@@ -104,7 +105,7 @@ def class_index(label: Any, classes: np.ndarray, role: str) -> int:
     meanings = [label_value(str(value)) for value in values]
     if label_value(str(label)) in meanings:
         return meanings.index(label_value(str(label)))
-    raise ValueError(f"{role} names {label!r}, which is not one of the classes {{{listing(values)}}}")
+    raise InputError(f"{role} names {label!r}, which is not one of the classes {{{listing(values)}}}")
 
 
 def class_weights(setting: str | Mapping[Any, float] | None, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:

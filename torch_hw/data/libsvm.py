@@ -11,6 +11,7 @@ from torch_hw.data import libsvm_scan as scanner
 from torch_hw.data.labels import Labels, encode, label_value
 from torch_hw.data.matrix import Matrix, as_matrix
 from torch_hw.runtime import files, threads
+from torch_hw.runtime.errors import InputError
 from torch_hw.runtime.files import PathLike
 
 _PIECE = 1 << 20
@@ -57,7 +58,7 @@ class _Parser:
         self.content, self.path, self.dtype = content, path, dtype
 
     def fail(self, offset: int, cause: str) -> NoReturn:
-        raise ValueError(f"{self.path}, line {files.line_at(self.content, offset)}: {cause}")
+        raise InputError(f"{self.path}, line {files.line_at(self.content, offset)}: {cause}")
 
     def read_piece(self, span: tuple[int, int]) -> _Piece | ValueError:
         """Faults are returned, so that the file's first is reported whichever thread finds one first."""
@@ -139,7 +140,7 @@ def parse_libsvm(content: bytearray, path: PathLike, dtype: str) -> IndexedRows:
 
     sizes = joined("sizes")
     if not len(sizes):
-        raise ValueError(f"{path}: the file has no rows")
+        raise InputError(f"{path}: the file has no rows")
     labels = parser.read_labels(joined("label_spans"), joined("label_hashes"), sizes)
     shape = (len(sizes), max(piece.width for piece in pieces))
     X = Matrix.csr(shape, joined("values"), joined("indices"), np.append(0, np.cumsum(sizes)))
@@ -157,10 +158,10 @@ def load_libsvm(
     rows = parse_libsvm(files.read_bytes(path), path, np.dtype(dtype).name)
     base = 0 if zero_based else 1
     if base and rows.zero_line:
-        raise ValueError(f"{path}, line {rows.zero_line}: index 0 is used; pass zero_based=True")
+        raise InputError(f"{path}, line {rows.zero_line}: index 0 is used; pass zero_based=True")
     width = max(0, rows.X.width - base)
     if n_features is not None and n_features < width:
-        raise ValueError(f"{path}: the file has {width} features, more than n_features={n_features}")
+        raise InputError(f"{path}: the file has {width} features, more than n_features={n_features}")
     X = rows.X
     np.subtract(X.indices, base, out=X.indices)
     X = Matrix.csr((len(X), n_features or width), X.values, X.indices, X.indptr)
@@ -172,15 +173,15 @@ def save_libsvm(path: PathLike, X: Any, y: Any = None) -> None:
     matrix = X if isinstance(X, Matrix) else as_matrix(X, "float64")
     labels = [""] * len(matrix) if y is None else [str(label) for label in np.asarray(y).tolist()]
     if len(labels) != len(matrix):
-        raise ValueError(f"X has {len(matrix)} rows and y {len(labels)}")
+        raise InputError(f"X has {len(matrix)} rows and y {len(labels)}")
     for label in set(labels):
         if re.search(r"[\s:#,]", label):
-            raise ValueError(f"the label {label!r} cannot be written in libSVM format, which allows one word")
+            raise InputError(f"the label {label!r} cannot be written in libSVM format, which allows one word")
     with files.atomic(path) as file:
         for span in threads.spans(len(matrix), int(_PIECE / (1 + matrix.row_size))):
             rows = matrix.take(span).to_sparse()
             if y is None and not np.diff(rows.indptr).all():
-                raise ValueError("a row of zeros cannot be written without a label; pass y")
+                raise InputError("a row of zeros cannot be written without a label; pass y")
             entries = zip(rows.indices.tolist(), rows.values.tolist())
             pairs = [f"{index + 1}:{value!r}".removesuffix(".0") for index, value in entries]
             bounds = pairwise(rows.indptr.tolist())

@@ -11,6 +11,7 @@ import torch
 from numpy.typing import DTypeLike
 
 from torch_hw.runtime import memory, threads
+from torch_hw.runtime.errors import InputError
 from torch_hw.runtime.jit import jit
 
 _DENSEST_SPARSE = 0.4  # share of non-zeros above which dense rows are the faster and hardly the larger
@@ -210,23 +211,23 @@ def as_matrix(X: Any, dtype: str, allow_missing: bool = False) -> Matrix:
     if not sparse:
         X = np.asarray(X)
     if X.dtype.kind == "c":
-        raise ValueError("Complex data not supported")
+        raise InputError("Complex data not supported")
     if X.ndim != 2:
-        raise ValueError(
+        raise InputError(
             f"X must be 2-D, [rows, features], but has shape {X.shape}. "
             "Reshape your data with X.reshape(1, -1) for one row or X.reshape(-1, 1) for one feature."
         )
     if 0 in X.shape:
         what = "feature(s)" if X.shape[0] else "sample(s)"
-        raise ValueError(f"X has 0 {what} (shape={X.shape}) while a minimum of 1 is required.")
+        raise InputError(f"X has 0 {what} (shape={X.shape}) while a minimum of 1 is required.")
     matrix = _from_sparse(X, dtype) if sparse else Matrix.dense(_plain(X, dtype))
     flat = matrix.values.reshape(-1)
     # One fast pass clears nearly all input; only a sum that is not finite calls for a closer look.
     if not math.isfinite(np.einsum("i->", flat)):
         if np.isinf(flat).any():
-            raise ValueError(f"X holds infinity, or a value too large for {dtype}")
+            raise InputError(f"X holds infinity, or a value too large for {dtype}")
         if not allow_missing and np.isnan(flat).any():
-            raise ValueError("X holds NaN; fill it in, or pass a data frame, whose missing cells are filled")
+            raise InputError("X holds NaN; fill it in, or pass a data frame, whose missing cells are filled")
     return matrix
 
 
@@ -242,7 +243,7 @@ def _from_tensor(tensor: torch.Tensor) -> Any:
     elif tensor.layout == torch.sparse_csc:
         parts, build = (tensor.values(), tensor.row_indices(), tensor.ccol_indices()), sp.csc_array
     else:
-        raise ValueError(f"a sparse tensor must be COO, CSR or CSC, not {tensor.layout}")
+        raise InputError(f"a sparse tensor must be COO, CSR or CSC, not {tensor.layout}")
     return build(tuple(part.numpy() for part in parts), tuple(tensor.shape))
 
 
@@ -257,7 +258,7 @@ def check_compressed(values: Any, indices: Any, indptr: Any, major: int, minor: 
         and (indptr[1:] >= indptr[:-1]).all()
         and (not len(indices) or (indices.min() >= 0 and indices.max() < minor))
     ):
-        raise ValueError("the sparse matrix is malformed: its index arrays do not fit its shape and values")
+        raise InputError("the sparse matrix is malformed: its index arrays do not fit its shape and values")
 
 
 def _from_sparse(X: Any, dtype: str) -> Matrix:

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from torch_hw.runtime.errors import InputError
+
 FORMATS = ("libsvm", "badges", "table")
 
 
@@ -61,5 +63,5 @@ class Schema:
             and (schema.format == "table") == (columns is not None)
             and (columns is None or sum(column.width for column in columns) == width)
         ):
-            raise ValueError("its description of the input does not fit the model")
+            raise InputError("its description of the input does not fit the model")
         return schema

@@ -14,6 +14,7 @@ from torch_hw.data.libsvm import IndexedRows, parse_libsvm
 from torch_hw.data.matrix import Matrix
 from torch_hw.data.schema import Schema, TableOptions
 from torch_hw.runtime import files
+from torch_hw.runtime.errors import InputError
 from torch_hw.runtime.files import PathLike
 from torch_hw.runtime.notes import listing, note
 
@@ -77,23 +78,23 @@ def read_training(
 
         X, labels, schema, groups = read_training_table(source.content, source.name, dtype, table)
     elif has_columns:
-        raise ValueError(
+        raise InputError(
             f"{source.name}: --label, --ignore, --text and --group are for tables, and this is a {format} file"
         )
     else:
         rows = source.indexed_rows(format, dtype)
         schema = Schema(format, base=(0 if rows.zero_line else 1) if base is None else base)
         if rows.X.width <= schema.base:
-            raise ValueError(f"{source.name}: no row has a feature; a libSVM row is `label index:value ...`")
+            raise InputError(f"{source.name}: no row has a feature; a libSVM row is `label index:value ...`")
         X, labels, groups = rows.aligned(schema.base, rows.X.width - schema.base)[0], rows.labels, None
     if labels is None:
-        raise ValueError(f"{source.name}: the rows have no labels, so they cannot be trained on")
+        raise InputError(f"{source.name}: the rows have no labels, so they cannot be trained on")
     try:
         data = Dataset(
             X, labels.codes, labels.classes, has_missing=format == "table" and bool(np.isnan(X.values).any())
         )
     except ValueError as error:
-        raise ValueError(f"{source.name}: {error}") from None
+        raise InputError(f"{source.name}: {error}") from None
     return Training(data, replace(schema, label_names=labels.names), groups)
 
 
@@ -107,7 +108,7 @@ def read_like(source: Source, schema: Schema, width: int, dtype: str, labelled: 
     if schema.format == "badges" and format == "table":  # names may hold commas
         format = "badges"
     if "table" in (format, schema.format) or (format == "badges" != schema.format and width > badges.FEATURES):
-        raise ValueError(
+        raise InputError(
             f"{source.name}: this looks like a {format} file, but the model was trained on a {schema.format} file"
         )
     rows = source.indexed_rows(format, dtype)
@@ -121,8 +122,8 @@ def read_test(source: Source, training: Training, dtype: str) -> tuple[Matrix, n
     """Rows aligned to the training file, and their indices into its classes."""
     X, labels = read_like(source, training.schema, training.data.X.width, dtype, labelled=True)
     if labels is None:
-        raise ValueError(f"{source.name}: a test file needs labels; use `torch-hw predict` for a file without")
+        raise InputError(f"{source.name}: a test file needs labels; use `torch-hw predict` for a file without")
     try:
         return X, labels.codes_among(training.schema.label_names or [])
     except ValueError as error:
-        raise ValueError(f"{source.name}: {error}") from None
+        raise InputError(f"{source.name}: {error}") from None

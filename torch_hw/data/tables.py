@@ -18,6 +18,7 @@ from torch_hw.data.labels import Labels
 from torch_hw.data.matrix import Matrix
 from torch_hw.data.schema import Column, Schema, TableOptions
 from torch_hw.runtime import files
+from torch_hw.runtime.errors import InputError
 from torch_hw.runtime.files import PathLike
 from torch_hw.runtime.notes import listing, note
 
@@ -43,7 +44,7 @@ class _Table:
         self.name_of = {name_key(name): name for name in names}
         if len(self.name_of) < len(names):
             twice = next(name for at, name in enumerate(names) if name_key(name) in map(name_key, names[:at]))
-            raise ValueError(f"{path}, line {self._line(self.header_row)}: the column name {twice!r} appears twice")
+            raise InputError(f"{path}, line {self._line(self.header_row)}: the column name {twice!r} appears twice")
         frame = self._read(names, [self.name_of[key] for key in map(name_key, as_text) if key in self.name_of])
         sample = frame.head(_MARK_SAMPLE)
         texts = pd.unique(sample.select_dtypes(exclude=["number", "bool"]).to_numpy(object).ravel())
@@ -64,7 +65,7 @@ class _Table:
                 yield line, cells
                 line = reader.line_num + 1
         except csv.Error:
-            raise ValueError(f"{self.path}, line {line}: a quote is never closed, or a cell is too long") from None
+            raise InputError(f"{self.path}, line {line}: a quote is never closed, or a cell is too long") from None
 
     def _line(self, row: int) -> int:
         return next(islice(self._rows(self.delimiter), row, None))[0]
@@ -90,13 +91,13 @@ class _Table:
             return named, len(keys) - keys.count("")
 
         if not candidates or not merit(best := max(candidates, key=merit))[1]:
-            raise ValueError(f"{self.path}: the file has no rows")
+            raise InputError(f"{self.path}: the file has no rows")
         return best
 
     def _check_widths(self, width: int) -> None:
         for line, cells in islice(self._rows(self.delimiter), self.header_row + 1, None):
             if any(cell.strip() for cell in (cells if len(cells) < width else cells[width:])):
-                raise ValueError(f"{self.path}, line {line}: this row has {len(cells)} cells and the header {width}")
+                raise InputError(f"{self.path}, line {line}: this row has {len(cells)} cells and the header {width}")
 
     def _read(self, names: list[str], as_text: Sequence[str]) -> Any:
         def read(**more: Any) -> Any:
@@ -122,7 +123,7 @@ class _Table:
         except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
             if "EOF inside string" in str(error):
                 line = max(line for line, _ in self._rows(self.delimiter))
-                raise ValueError(f"{self.path}, line {line}: a quote is never closed") from None
+                raise InputError(f"{self.path}, line {line}: a quote is never closed") from None
             self._check_widths(len(names))
             frame = read(usecols=range(len(names)))  # the cells past the header are empty
         last = names[-1]
@@ -131,12 +132,12 @@ class _Table:
             if frame[last].hasnans:  # pandas pads a short row without a word
                 self._check_widths(len(names) - last.startswith("Unnamed: ") * frame[last].isna().all())
         if frame.empty:
-            raise ValueError(f"{self.path}: the table has a header but no rows")
+            raise InputError(f"{self.path}: the table has a header but no rows")
         return frame
 
     def column(self, name: str, flag: str) -> str:
         if name_key(name) not in self.name_of:
-            raise ValueError(
+            raise InputError(
                 f"{self.path}: {flag} names {name!r}, but the columns are {listing(self.frame.columns, 12)}"
             )
         return self.name_of[name_key(name)]
@@ -174,7 +175,7 @@ def read_training_table(
     table = _Table(content, path, wanted, [*wanted, *options.text, *filter(None, [options.group])])
     usual = [name for name in _USUAL_LABELS if name in table.name_of]
     if not options.label and len(usual) != 1:
-        raise ValueError(
+        raise InputError(
             f"{path}: name the label column with --label; the columns are {listing(table.frame.columns, 12)}"
         )
     label = table.column(options.label or usual[0], "--label")
@@ -195,7 +196,7 @@ def read_training_table(
         if reason != "it is empty" or not name.startswith("Unnamed: "):
             note(f"{path}: column {name!r} is not used as a feature: {reason}")
     if not sum(column.width for column in columns):
-        raise ValueError(f"{path}: no column is left to use as a feature")
+        raise InputError(f"{path}: no column is left to use as a feature")
     schema = Schema("table", label_column=label, columns=columns, decimal_mark=table.encoder.decimal_mark)
     return (table.encoder.encode(columns, dtype), labels, schema, table.labels(group, "group").codes if group else None)
 

@@ -14,6 +14,7 @@ from torch_hw.estimators.inputs import as_array, checked_weights, like_input, ro
 from torch_hw.learners.base import Learner
 from torch_hw.learners.calibration import from_log_odds
 from torch_hw.learners.model import Model, Prepared, train
+from torch_hw.runtime.errors import InputError
 from torch_hw.runtime.files import PathLike
 from torch_hw.store.model_file import save_model
 
@@ -70,9 +71,9 @@ class Predictor(ClassifierMixin, BaseEstimator):
         """Accuracy."""
         predicted, y = as_array(self.predict(X)), as_array(y).ravel()
         if len(y) != len(predicted):
-            raise ValueError(f"inconsistent numbers of samples: X has {len(predicted)} rows and y {len(y)}")
+            raise InputError(f"inconsistent numbers of samples: X has {len(predicted)} rows and y {len(y)}")
         if isinstance(y[0], str) != isinstance(predicted[0], str):
-            raise ValueError("y and the training labels must both be text or both be numbers")
+            raise InputError("y and the training labels must both be text or both be numbers")
         return float(np.average(predicted == y, weights=checked_weights(sample_weight, len(y))))
 
     def save(self, path: PathLike) -> None:

@@ -15,6 +15,7 @@ from torch_hw.estimators.classifiers import estimator_of
 from torch_hw.estimators.inputs import as_array, checked_weights, training_data
 from torch_hw.learners.model import Model, Prepared
 from torch_hw.learners.options import options_of
+from torch_hw.runtime.errors import InputError
 from torch_hw.search.engine import TIE_DIGITS, Search, search
 from torch_hw.search.grid import Axes, candidates_of, checked_axes, with_default_axes
 from torch_hw.search.metrics import DEFAULT_METRIC, Metric
@@ -53,7 +54,7 @@ class GridSearch(MetaEstimatorMixin, Predictor):
     def fit(self, X: Any, y: Any, groups: Any = None, **fit_params: Any) -> Self:
         """`groups` keeps rows together in a fold. `sample_weight` weighs both training and scoring."""
         if not isinstance(self.estimator, Classifier):
-            raise ValueError(f"GridSearch tunes torch_hw's estimators, not {type(self.estimator).__name__}")
+            raise InputError(f"GridSearch tunes torch_hw's estimators, not {type(self.estimator).__name__}")
         if unknown := fit_params.keys() - {"sample_weight"}:
             raise TypeError(f"fit() got an unexpected keyword argument {min(unknown)!r}")
         learner, settings = self.estimator.learner, self.estimator.checked_settings(X)
@@ -108,7 +109,7 @@ class GridSearch(MetaEstimatorMixin, Predictor):
             return super().score(X, y, sample_weight)
         scores, (codes, found) = self._model.host_scores(self._rows(X)), encode(as_array(y).ravel())
         if len(codes) != len(scores):
-            raise ValueError(f"inconsistent numbers of samples: X has {len(scores)} rows and y {len(codes)}")
+            raise InputError(f"inconsistent numbers of samples: X has {len(scores)} rows and y {len(codes)}")
         labels = np.array([class_index(label, self.classes_, "y") for label in found.tolist()], np.int32)[codes]
         metric = Metric.named(self.scoring, self.classes_, self.positive)
         return metric.overall(scores, labels, checked_weights(sample_weight, len(labels)))

@@ -13,6 +13,7 @@ from torch_hw.data.labels import encode
 from torch_hw.data.matrix import Matrix, as_matrix
 from torch_hw.data.schema import Schema
 from torch_hw.learners.model import Model
+from torch_hw.runtime.errors import InputError
 
 
 def as_array(values: Any) -> np.ndarray:
@@ -34,13 +35,13 @@ def _frame_encoder(X: Any) -> Any:
     from torch_hw.data.frames import FrameEncoder
 
     if not X.columns.is_unique:
-        raise ValueError("X has two columns with the same name")
+        raise InputError("X has two columns with the same name")
     return FrameEncoder(X, lambda row: "X" if row is None else f"X, row {X.index[row]}")
 
 
 def training_data(X: Any, y: Any, sample_weight: Any, dtype: str) -> tuple[Dataset, Schema]:
     if y is None:
-        raise ValueError("a classifier requires y to be passed, but the target y is None")
+        raise InputError("a classifier requires y to be passed, but the target y is None")
     if _is_frame(X):
         encoder = _frame_encoder(X)
         columns = [encoder.learn_column(name) for name in X.columns]
@@ -52,7 +53,7 @@ def training_data(X: Any, y: Any, sample_weight: Any, dtype: str) -> tuple[Datas
         warnings.warn("A column-vector y was passed when a 1d array was expected.", DataConversionWarning, stacklevel=3)
         y = y[:, 0]
     if y.ndim != 1 or not len(y):
-        raise ValueError(f"y should be a 1d array with one label a row, not of shape {y.shape}")
+        raise InputError(f"y should be a 1d array with one label a row, not of shape {y.shape}")
     has_missing = schema.columns is not None and bool(np.isnan(matrix.values).any())
     return Dataset(matrix, *encode(y), checked_weights(sample_weight, len(matrix)), has_missing), schema
 
@@ -64,9 +65,9 @@ def checked_weights(sample_weight: Any, rows: int) -> np.ndarray | None:
     if weights.ndim == 0:
         weights = np.full(rows, weights)
     if weights.shape != (rows,) or not (np.isfinite(weights) & (weights >= 0)).all():
-        raise ValueError(f"sample_weight must be {rows} finite numbers of 0 or more, one a row")
+        raise InputError(f"sample_weight must be {rows} finite numbers of 0 or more, one a row")
     if not weights.any():
-        raise ValueError("sample_weight must have at least one weight that is not zero")
+        raise InputError("sample_weight must have at least one weight that is not zero")
     return weights
 
 
@@ -75,8 +76,8 @@ def rows_for(model: Model, X: Any, owner: str) -> Matrix:
     if columns and _is_frame(X):
         return _frame_encoder(X).encode(columns, dtype)
     if columns and any(column.categories is not None for column in columns):
-        raise ValueError(f"{owner} was fitted on a table with text columns, so X must be a data frame")
+        raise InputError(f"{owner} was fitted on a table with text columns, so X must be a data frame")
     matrix = as_matrix(X, dtype, allow_missing=model.fill is not None)
     if matrix.width != model.width:
-        raise ValueError(f"X has {matrix.width} features, but {owner} is expecting {model.width} features as input")
+        raise InputError(f"X has {matrix.width} features, but {owner} is expecting {model.width} features as input")
     return matrix

@@ -14,6 +14,7 @@ from torch_hw.loops.blocks import DeviceRows
 from torch_hw.loops.rows import bounds, entry
 from torch_hw.runtime import threads
 from torch_hw.runtime.context import Runtime
+from torch_hw.runtime.errors import InputError
 from torch_hw.runtime.jit import inline, jit
 
 _WALKERS = 32  # rows that walk a tree together, so that their loads overlap
@@ -42,7 +43,7 @@ class Forest(NamedTuple):
         )
         in_range = ((roots, len(node)), (features, width), (votes, classes))
         if not ((is_leaf | descends).all() and all(((a >= 0) & (a < limit)).all() for a, limit in in_range)):
-            raise ValueError("the trees point outside their own nodes, the features or the classes")
+            raise InputError("the trees point outside their own nodes, the features or the classes")
 
     def vote(self, X: Matrix, depths: Sequence[int], runtime: Runtime) -> Tensor:
         """Each tree's class for each row, at each of the rising `depths`: int16 [depths, rows, trees]."""

@@ -15,6 +15,7 @@ from torch_hw.features.forest import Forest
 from torch_hw.loops.chance import TREE_STREAM, below, mix
 from torch_hw.runtime import memory, simd, threads
 from torch_hw.runtime.context import Runtime
+from torch_hw.runtime.errors import InputError
 from torch_hw.runtime.jit import inline, jit
 
 _UNIT = 2.0**28  # entropies are integers in these units, so that equal gains tie exactly
@@ -72,7 +73,7 @@ def grow(X: Matrix, labels: np.ndarray, classes: int, trees: int, depth: int, se
     parts = threads.run(grow_some, threads.spans(trees, batch), trees * tree_work)
     offsets = np.cumsum([0] + [len(part[1]) for part in parts])
     if offsets[-1] >= 2**31:
-        raise ValueError("the trees are past the limit of 2**31 nodes; lower n_trees or max_depth")
+        raise InputError("the trees are past the limit of 2**31 nodes; lower n_trees or max_depth")
     for (roots, _, _, children, _), offset in zip(parts, offsets.tolist()):
         roots += offset
         children += offset

@@ -15,6 +15,7 @@ from torch_hw.loops.blocks import DeviceRows
 from torch_hw.loops.products import WIDEST_LOOPED_ROW, sparse_product
 from torch_hw.runtime import threads
 from torch_hw.runtime.context import NUMPY_TYPES, Runtime, aligned_zeros
+from torch_hw.runtime.errors import InputError
 
 _LARGEST_SAFE_EXPONENT = 300  # gamma * |x|^2 up to which float32 distances give K to about 1e-4
 _SPARSEST_DENSE = 0.03  # share of non-zeros down to which dense storage gives the faster product
@@ -113,7 +114,7 @@ class TensorPoints(Points):
             return self._from_products(torch.mm(left.rows, right.rows.T, out=direct), left.norms, right.norms, out)
         values = torch.as_tensor(self.name(left.rows, right.rows)).detach()
         if values.shape != (wanted := (len(left.rows), len(right.rows))):
-            raise ValueError(f"a kernel must return [rows of A, rows of B] = {wanted}, not {tuple(values.shape)}")
+            raise InputError(f"a kernel must return [rows of A, rows of B] = {wanted}, not {tuple(values.shape)}")
         return (self.runtime.zeros(*wanted) if out is None else out).copy_(values)
 
     def _from_products(self, products: Tensor, left: Tensor, right: Tensor, out: Tensor | None) -> Tensor:

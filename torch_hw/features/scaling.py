@@ -12,6 +12,7 @@ from torch_hw.data.matrix import Matrix
 from torch_hw.loops.columns import ColumnStats, column_stats
 from torch_hw.runtime import threads
 from torch_hw.runtime.context import aligned_zeros
+from torch_hw.runtime.errors import InputError
 from torch_hw.runtime.jit import jit
 
 MODES = ("auto", "none", "standard", "maxabs")
@@ -82,7 +83,7 @@ def learn_scaler(data: Dataset, mode: str, centre: bool, rows: np.ndarray | None
 
 def _scaler(stats: ColumnStats, mode: str, centre: bool, dtype: np.dtype) -> Scaler | None:
     if not np.isfinite(stats.mean_square).all():
-        raise ValueError("a feature has values past the limit of 1e150; rescale it")
+        raise InputError("a feature has values past the limit of 1e150; rescale it")
     deviation, largest = np.sqrt(stats.variance), np.maximum(-stats.low, stats.high)
     if mode == "standard":
         shift, size = stats.mean, deviation

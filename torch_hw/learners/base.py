@@ -14,6 +14,7 @@ from torch_hw.data.matrix import Matrix
 from torch_hw.features.scaling import Scaler
 from torch_hw.learners.options import Settings
 from torch_hw.runtime.context import Runtime, host
+from torch_hw.runtime.errors import InputError
 
 S = TypeVar("S", bound=Settings)
 State = dict[str, Tensor]
@@ -98,12 +99,12 @@ class StateReader:
     def read(self, name: str, *shape: int | str, dtype: torch.dtype | None = None, infinite: bool = False) -> Tensor:
         tensor = self.state.get(name)
         if tensor is None or tensor.dtype != (dtype or self.dtype) or tensor.ndim != len(shape):
-            raise ValueError(f"the tensor {name} is missing or of the wrong type")
+            raise InputError(f"the tensor {name} is missing or of the wrong type")
         wanted = [self.sizes.setdefault(s, size) if isinstance(s, str) else s for s, size in zip(shape, tensor.shape)]
         if list(tensor.shape) != wanted or not tensor.numel():
-            raise ValueError(f"the tensor {name} has the wrong shape")
+            raise InputError(f"the tensor {name} has the wrong shape")
         if not infinite and not np.isfinite(tensor.numpy()).all():
-            raise ValueError(f"the tensor {name} is not finite")
+            raise InputError(f"the tensor {name} is not finite")
         self.unread.discard(name)
         return tensor
 
@@ -111,7 +112,7 @@ class StateReader:
         """Distinct column numbers below `width`, in rising order."""
         columns = self.read(name, size, dtype=torch.int64)
         if columns[0] < 0 or columns[-1] >= width or not (columns[1:] > columns[:-1]).all():
-            raise ValueError(f"the tensor {name} does not list columns in order")
+            raise InputError(f"the tensor {name} does not list columns in order")
         return columns
 
     def read_scaler(self, width: int) -> None:

@@ -24,6 +24,7 @@ from torch_hw.loops.products import linear_scores
 from torch_hw.loops.softmax import log_softmax
 from torch_hw.runtime import memory, threads
 from torch_hw.runtime.context import Runtime, host
+from torch_hw.runtime.errors import InputError
 
 _IMPOSSIBLE = -1e30  # the log-prior of a class with no training rows; finite, so that sums stay numbers
 _DENSE_VALUES_A_PIECE, _SPARSE_VALUES_A_PIECE = 1 << 18, 1 << 22
@@ -202,7 +203,7 @@ class Bayes(Learner[BayesSettings]):
             if part.centre is not None:
                 state[f"{part.name}_centre"] = runtime.tensor(part.centre, runtime.precise)
             if not np.isfinite(host(state[f"{part.name}_weights"])).all():
-                raise ValueError("the features' values are too large or too small for naive Bayes; rescale them")
+                raise InputError("the features' values are too large or too small for naive Bayes; rescale them")
         runtime.advance(1)
         return state
 
@@ -299,7 +300,7 @@ class Bayes(Learner[BayesSettings]):
         state.read("class_count", classes, dtype=precise)
         present = {name: kind for name, kind in KINDS.items() if f"{name}_columns" in state}
         if not present:
-            raise ValueError("no column has a likelihood")
+            raise InputError("no column has a likelihood")
         for name, kind in present.items():
             count = len(state.read_columns(f"{name}_columns", width, name))
             state.read(f"{name}_sums", kind.term_count, classes, count, dtype=precise)

@@ -16,6 +16,7 @@ from torch_hw.data.matrix import Matrix
 from torch_hw.features.scaling import Scaler
 from torch_hw.loops.products import linear_scores
 from torch_hw.runtime.context import Runtime
+from torch_hw.runtime.errors import InputError
 
 _SMALLEST_COUNT = 1e-10  # stands for a count of 0 with alpha 0, whose log would be infinite
 # Each term's [folds, candidates, classes, columns] weights, and the [folds, candidates, classes] constant.
@@ -82,7 +83,7 @@ class Multinomial(Discrete):
 
     def terms(self, X: Matrix) -> list[Matrix]:
         if not X.all_ones and X.values.min(initial=0) < 0:
-            raise ValueError("Negative values in data: multinomial naive Bayes takes counts; use kind gaussian")
+            raise InputError("Negative values in data: multinomial naive Bayes takes counts; use kind gaussian")
         return [X.select_columns(self.columns)]
 
     def _log_total(self, totals: Tensor, alpha: Tensor) -> Tensor:

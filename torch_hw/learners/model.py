@@ -17,6 +17,7 @@ from torch_hw.learners.calibration import Calibration
 from torch_hw.learners.options import Settings
 from torch_hw.runtime import memory, threads
 from torch_hw.runtime.context import CPU, Progress, Runtime, choose_backend, exact_products, host, named_device
+from torch_hw.runtime.errors import InputError
 
 _GPU_START_SECONDS = 1.5  # making a CUDA context and loading kernels
 
@@ -24,7 +25,7 @@ _GPU_START_SECONDS = 1.5  # making a CUDA context and loading kernels
 def runtime_on(device: torch.device, settings: Settings, progress: Progress | None = None) -> Runtime:
     budget = memory.default_budget(device) if settings.memory_budget == "auto" else settings.memory_budget
     if device.type == "mps" and settings.dtype == "float64":
-        raise ValueError("device mps has no float64; use dtype float32 or device cpu")
+        raise InputError("device mps has no float64; use dtype float32 or device cpu")
     return Runtime(device, getattr(torch, settings.dtype), choose_backend(settings.backend, device), budget, progress)
 
 
@@ -53,13 +54,13 @@ class Prepared:
     @classmethod
     def of(cls, data: Dataset, learner: Learner[Any]) -> "Prepared":
         if data.weights is not None and not learner.takes_weights:
-            raise ValueError(f"the {learner.title} takes no sample weights")
+            raise InputError(f"the {learner.title} takes no sample weights")
         X, columns = data.X.in_best_layout(), None
         if X.sparse and X.width > learner.widest_kept and len(used := X.used_columns()) < X.width / 2:
             columns = used if len(used) else np.zeros(1, np.int64)
             X = X.select_columns(columns).in_best_layout()
         if X.width >= 2**31:
-            raise ValueError("the number of features in use is past the limit of 2**31")
+            raise InputError("the number of features in use is past the limit of 2**31")
         ready = replace(data, X=X)
         fill = learn_fill(X) if data.has_missing else None
         return cls(ready, data.X.width, columns, fill, ready if fill is None else with_fill(ready, fill))
@@ -104,7 +105,7 @@ class Model:
     def inputs(self, X: Matrix) -> Matrix:
         """Rows as the learner must get them. Its compiled loops rely on this check of the width."""
         if X.width != self.width:
-            raise ValueError(f"X has {X.width} features, but the model is expecting {self.width} features as input")
+            raise InputError(f"X has {X.width} features, but the model is expecting {self.width} features as input")
         X = X if self.columns is None else X.select_columns(self.columns, self._lookup)
         return X if self.fill is None else apply_fill(X, self.fill)
 
@@ -116,7 +117,7 @@ class Model:
         if self.calibration is not None:
             return self.calibration.probabilities(scores)
         if not self.has_probabilities:
-            raise ValueError("this model has no probabilities; a search (cv.py or GridSearch) calibrates them")
+            raise InputError("this model has no probabilities; a search (cv.py or GridSearch) calibrates them")
         return Calibration(1.0, np.zeros(len(self.classes))).probabilities(scores)
 
     def host_scores(self, X: Matrix) -> np.ndarray:

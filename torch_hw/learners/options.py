@@ -15,6 +15,7 @@ import numpy as np
 import torch
 
 from torch_hw.features.scaling import MODES
+from torch_hw.runtime.errors import InputError
 
 # A check returns the value in its plain form, or raises ValueError with what the value must be.
 Check = Callable[[Any], Any]
@@ -36,7 +37,7 @@ def number(wanted: str, accepts: Callable[[float], bool], auto: bool = False) ->
             or not -1e300 < cast(float, value) < 1e300
             or not accepts(float(value))
         ):
-            raise ValueError(wanted + (" or auto" if auto else ""))
+            raise InputError(wanted + (" or auto" if auto else ""))
         return float(value)
 
     return check
@@ -50,7 +51,7 @@ FINITE = number("a finite number", math.isfinite)
 def whole(least: int, most: int) -> Check:
     def check(value: Any) -> int:
         if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
-            raise ValueError(f"a whole number from {least} to {most:,}")
+            raise InputError(f"a whole number from {least} to {most:,}")
         return int(value)
 
     return check
@@ -59,7 +60,7 @@ def whole(least: int, most: int) -> Check:
 def one_of(*names: str) -> Check:
     def check(value: Any) -> str:
         if not isinstance(value, str) or value not in names:
-            raise ValueError(f"one of {', '.join(names)}")
+            raise InputError(f"one of {', '.join(names)}")
         return str(value)
 
     return check
@@ -67,7 +68,7 @@ def one_of(*names: str) -> Check:
 
 def boolean(value: Any) -> bool:
     if not isinstance(value, bool | np.bool_):
-        raise ValueError("True or False")
+        raise InputError("True or False")
     return bool(value)
 
 
@@ -79,7 +80,7 @@ def _seed(value: Any) -> int:
 
 def _device(value: Any) -> str:
     if not isinstance(value, str | torch.device):
-        raise ValueError("auto, cpu, cuda, cuda:N or mps")
+        raise InputError("auto, cpu, cuda, cuda:N or mps")
     return str(value)
 
 
@@ -100,7 +101,7 @@ def _class_weight(value: Any) -> Any:
         return value
     if isinstance(value, Mapping) and all(isinstance(w, Real) and 0 <= float(w) < math.inf for w in value.values()):
         return {label.item() if isinstance(label, np.generic) else label: float(w) for label, w in value.items()}
-    raise ValueError("balanced, or a weight of 0 or more for each label")
+    raise InputError("balanced, or a weight of 0 or more for each label")
 
 
 def epochs() -> Any:
@@ -130,7 +131,7 @@ def check_value(settings: "type[Settings]", name: str, value: Any) -> Any:
     try:
         return options_of(settings)[name].metadata["check"](value)
     except ValueError as wanted:
-        raise ValueError(f"{name} must be {wanted}, not {value!r}") from None
+        raise InputError(f"{name} must be {wanted}, not {value!r}") from None
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -27,6 +27,7 @@ from torch_hw.loops.lanes import Course, Lanes
 from torch_hw.loops.products import linear_scores
 from torch_hw.runtime import threads
 from torch_hw.runtime.context import Runtime, host
+from torch_hw.runtime.errors import InputError
 
 MOST_ROWS = 250_000
 
@@ -85,12 +86,12 @@ class Perceptron(Learner[PerceptronSettings]):
     def settle(self, settings: PerceptronSettings, data: Dataset, point: dict[str, Any]) -> PerceptronSettings:
         settings = replace(settings, **point)
         if len(data) > MOST_ROWS:
-            raise ValueError(
+            raise InputError(
                 f"{len(data):,} rows are past the kernel perceptron's limit of {MOST_ROWS:,}, as its time grows "
                 "with their square; use a sample or another model"
             )
         if settings.kernel == "precomputed" and len(data) != data.X.width:
-            raise ValueError(f"a precomputed kernel must be a square matrix, not {data.X.shape}")
+            raise InputError(f"a precomputed kernel must be a square matrix, not {data.X.shape}")
         if settings.gamma == "auto" and settings.kernel in ("rbf", "poly"):
             settings.gamma = rounded(self._natural_gamma(settings, data))
         return settings
@@ -125,7 +126,7 @@ class Perceptron(Learner[PerceptronSettings]):
         X = scaled(data.X, scaler)
         ((_, _, tally),) = self._train(X, data, Folds.whole(len(X)), [settings], runtime)
         if not np.isfinite(host(tally.scores)).all():
-            raise ValueError(f"the kernel's values are not finite in {settings.dtype}; {self.cure_for_divergence}")
+            raise InputError(f"the kernel's values are not finite in {settings.dtype}; {self.cure_for_divergence}")
         support = tally.alpha[0].any(0).nonzero()[:, 0]
         rows = host(support)
         alpha = (tally.mean_alpha if settings.average else tally.alpha)[0][:, support].T
@@ -172,7 +173,7 @@ class Perceptron(Learner[PerceptronSettings]):
         state.read("mistakes", "epochs", outputs, dtype=torch.int64)
         state.read_scaler(width)
         if _kernel(settings).gamma == "auto":
-            raise ValueError("gamma is not a number")
+            raise InputError("gamma is not a number")
         if "support_indptr" in state:
             values, indices = (
                 state.read("support_values", "stored"),

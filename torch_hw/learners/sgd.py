@@ -28,6 +28,7 @@ from torch_hw.loops.lanes import Course, SvmLanes
 from torch_hw.loops.products import linear_scores
 from torch_hw.runtime import memory, threads
 from torch_hw.runtime.context import Runtime, host
+from torch_hw.runtime.errors import InputError
 
 AXIS_SETTINGS = {"step": "rho0"}
 _GRID_SIDE = 6
@@ -119,7 +120,7 @@ def fit(
         if trace:
             objective.append(_objective(lanes, data, weights, runtime))
     if not np.isfinite(host(weights)).all():
-        raise ValueError(f"training diverged with rho0={settings.rho0:g} and C={settings.C:g}; lower rho0")
+        raise InputError(f"training diverged with rho0={settings.rho0:g} and C={settings.C:g}; lower rho0")
     return {"weights": weights} | ({"objective": runtime.tensor(np.array(objective), runtime.dtype)} if trace else {})
 
 

@@ -12,6 +12,7 @@ from torch_hw.data.matrix import Matrix
 from torch_hw.loops.rows import bounds, entry, prefetch
 from torch_hw.runtime import simd, threads
 from torch_hw.runtime.context import Runtime
+from torch_hw.runtime.errors import InputError
 from torch_hw.runtime.jit import jit
 
 WIDEST_LOOPED_ROW = 32  # dense rows wider than this are better served by a matrix product
@@ -35,7 +36,7 @@ def linear_scores(
     """
     features, fold_count, m = weights.shape
     if features != X.width + 1:
-        raise ValueError(f"the rows have {X.width} features and the weights {features - 1}")
+        raise InputError(f"the rows have {X.width} features and the weights {features - 1}")
     slots = len(X) if rows is None else len(rows)
     loops_better = X.sparse or X.width <= WIDEST_LOOPED_ROW or slots < _ROWS_WORTH_A_PRODUCT * fold_count
     if runtime.backend == "numba" and loops_better:

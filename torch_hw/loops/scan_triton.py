@@ -9,6 +9,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from torch_hw.runtime.errors import InputError
+
 _LANES_A_PROGRAM = 8
 
 
@@ -60,7 +62,7 @@ def scan(
 ) -> tuple[Tensor, Tensor]:
     interpreted = triton.knobs.runtime.interpret
     if not (margins.is_cuda or interpreted):
-        raise ValueError("backend triton needs a CUDA device, or TRITON_INTERPRET=1; use backend auto")
+        raise InputError("backend triton needs a CUDA device, or TRITON_INTERPRET=1; use backend auto")
     groups, rows, lanes = margins.shape
     taken, lost = torch.empty_like(margins), margins.new_empty(groups, 1, lanes)
     # The interpreter runs programs one after another, so it is given few and wide ones.

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from torch_hw.runtime import simd, threads
 from torch_hw.runtime.context import Runtime
+from torch_hw.runtime.errors import InputError
 from torch_hw.runtime.jit import jit
 
 _LANES = 8
@@ -17,7 +18,7 @@ _LANES = 8
 def log_softmax(scores: Tensor, out: Tensor, runtime: Runtime) -> None:
     """Over the last axis of [rows, candidates, classes] float64 `scores`. `out` may be narrower, and strided."""
     if out.shape != scores.shape:
-        raise ValueError(f"the scores have shape {scores.shape} and the output {out.shape}")
+        raise InputError(f"the scores have shape {scores.shape} and the output {out.shape}")
     if runtime.backend != "numba":
         out.copy_(scores.log_softmax(-1))
         return

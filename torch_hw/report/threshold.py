@@ -11,6 +11,7 @@ from torch_hw.data.matrix import Matrix
 from torch_hw.data.schema import Schema
 from torch_hw.learners import LEARNERS
 from torch_hw.learners.model import Prepared, train
+from torch_hw.runtime.errors import InputError
 
 _MOST_BITS = 40  # counts stay exact in float64
 
@@ -67,7 +68,7 @@ class ThresholdAnalysis:
 def analyse_threshold(m: int = 3, n: int = 7) -> ThresholdAnalysis:
     """Train Bernoulli naive Bayes on TH(m, n) and read its counts as exact fractions. Print the result."""
     if not (isinstance(m, int) and isinstance(n, int) and 1 <= m <= n and 2 <= n <= _MOST_BITS):
-        raise ValueError(f"TH(m, n) needs whole numbers with 1 <= m <= n and 2 <= n <= {_MOST_BITS}")
+        raise InputError(f"TH(m, n) needs whole numbers with 1 <= m <= n and 2 <= n <= {_MOST_BITS}")
     # The n rotations of one point with k ones, weighted by comb(n, k), count as n copies of all such points.
     ones, turn = np.indices((n + 1, n)).reshape(2, -1)
     X = Matrix.dense(((np.arange(n) + turn[:, None]) % n < ones[:, None]).astype(np.float64))

@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike
 from torch import Tensor
 
 from torch_hw.runtime import threads
+from torch_hw.runtime.errors import InputError
 
 CPU = torch.device("cpu")
 NUMPY_TYPES: dict[torch.dtype, Any] = {
@@ -79,18 +80,18 @@ def named_device(name: str | torch.device) -> torch.device:
     try:
         device = torch.device(name)
     except (RuntimeError, TypeError):
-        raise ValueError(f"device must be auto, cpu, cuda, cuda:N or mps, not {name!r}") from None
+        raise InputError(f"device must be auto, cpu, cuda, cuda:N or mps, not {name!r}") from None
     if device.type == "cpu":
         return CPU
     present = torch.accelerator.current_accelerator(check_available=True)
     if present is None or present.type != device.type or (device.index or 0) >= torch.accelerator.device_count():
-        raise ValueError(f"device {device} is not available to torch {torch.__version__} here; use cpu or auto")
+        raise InputError(f"device {device} is not available to torch {torch.__version__} here; use cpu or auto")
     return torch.device(device.type, torch.accelerator.current_device_index()) if device.index is None else device
 
 
 def choose_backend(name: str, device: torch.device) -> str:
     if name == "triton" and not find_spec("triton"):
-        raise ValueError("backend triton needs the triton package; use backend auto")
+        raise InputError("backend triton needs the triton package; use backend auto")
     if name != "auto":
         return name
     if device.type == "cpu":

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from torch_hw.runtime import memory
+from torch_hw.runtime.errors import InputError
 
 PathLike = str | os.PathLike[str]
 COMPRESSED: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
@@ -27,11 +28,11 @@ def read_bytes(path: PathLike) -> bytearray:
         with COMPRESSED.get(Path(path).suffix.lower(), open)(path, "rb") as file:
             while piece := file.read(_PIECE):
                 if b"\0" in piece:
-                    raise ValueError(f"{path}: this is binary or UTF-16 data; save it as UTF-8 text")
+                    raise InputError(f"{path}: this is binary or UTF-16 data; save it as UTF-8 text")
                 content += piece
                 _check_size(path, len(content))
     except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
-        raise ValueError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+        raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
     if content.startswith(b"\xef\xbb\xbf"):
         del content[:3]
     return content
@@ -52,7 +53,7 @@ def decode(content: bytes | bytearray, path: PathLike, start: int = 0, stop: int
         return content[start:stop].decode()
     except UnicodeDecodeError as error:
         line = line_at(content, start + error.start)
-        raise ValueError(f"{path}, line {line}: this is not UTF-8 text; save the file as UTF-8") from None
+        raise InputError(f"{path}, line {line}: this is not UTF-8 text; save the file as UTF-8") from None
 
 
 @contextmanager

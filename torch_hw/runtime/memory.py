@@ -7,6 +7,8 @@ from pathlib import Path
 
 import torch
 
+from torch_hw.runtime.errors import InputError
+
 _LARGEST_CPU_BUDGET = 4 << 30
 _ASSUMED_MEMORY = 16 << 30
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
@@ -41,6 +43,6 @@ def default_budget(device: torch.device) -> int:
 def require(size: float, what: str, remedy: str) -> None:
     """Refuse, before allocating it, something that cannot be cut smaller and cannot fit."""
     if size > host_limit():
-        raise ValueError(
+        raise InputError(
             f"{what} would take {size / 1e9:,.1f} GB of memory and {host_limit() / 1e9:,.1f} GB can be used; {remedy}"
         )

@@ -9,6 +9,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from torch_hw.runtime.errors import InputError
+
 
 @dataclass(frozen=True)
 class Team:
@@ -40,7 +42,7 @@ class Team:
         sums = torch.stack([own, own * own])
         self.add_up(sums)
         if not torch.equal(sums[0] * sums[0], sums[1] * self.size):
-            raise ValueError("the ranks were given different data or settings; give each the same file and flags")
+            raise InputError("the ranks were given different data or settings; give each the same file and flags")
 
 
 ALONE = Team()

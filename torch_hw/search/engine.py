@@ -15,6 +15,7 @@ from torch_hw.learners.calibration import calibrate
 from torch_hw.learners.model import Model, Prepared, choose_device, runtime_on, train, with_fill
 from torch_hw.runtime import memory, threads
 from torch_hw.runtime.context import Progress, Runtime, exact_products
+from torch_hw.runtime.errors import InputError
 from torch_hw.runtime.notes import note
 from torch_hw.runtime.team import ALONE, Team
 from torch_hw.search.grid import Candidate, rising_edges
@@ -106,7 +107,7 @@ def search(
             finite = np.isfinite(np.einsum("ij->j", scores.reshape(len(rows), -1))).reshape(len(chunk), -1).all(1)
         fold_scores[chunk] = np.where(finite, metric.of(scores, labels, starts, weights), np.nan).T
         if finite.any() and np.isnan(fold_scores[chunk]).all():
-            raise ValueError(
+            raise InputError(
                 f"{metric.name} is undefined in every fold, as none holds out two classes; use fewer folds"
             )
         best = _winner(learner, candidates, fold_scores)
@@ -114,7 +115,7 @@ def search(
             held_out = rows, scores[:, chunk.index(best)].copy()
         del scores
     if np.isnan(fold_scores[best]).all():
-        raise ValueError(f"every candidate diverged; {learner.cure_for_divergence}")
+        raise InputError(f"every candidate diverged; {learner.cure_for_divergence}")
     return Search(learner, prepared, candidates, fold_scores, best, held_out)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from torch_hw.data.dataset import Dataset
 from torch_hw.learners.base import Learner
 from torch_hw.learners.options import Settings, check_value, options_of
+from torch_hw.runtime.errors import InputError
 from torch_hw.runtime.notes import listing
 
 MOST_CANDIDATES = 100_000
@@ -26,16 +27,16 @@ class Candidate:
 
 def checked_axes(learner: Learner[Any], axes: Mapping[str, Any]) -> Axes:
     if not isinstance(axes, Mapping):
-        raise ValueError(f"a grid is a dict of lists of values, not {axes!r}")
+        raise InputError(f"a grid is a dict of lists of values, not {axes!r}")
     tunable = [name for name, item in options_of(learner.settings).items() if item.metadata["tunable"]]
     checked = {}
     for name, values in axes.items():
         if name not in tunable:
-            raise ValueError(
+            raise InputError(
                 f"Invalid parameter {name!r}: the {learner.title} can be searched over {listing(tunable, 20)}"
             )
         if isinstance(values, str) or not isinstance(values, Sequence | np.ndarray) or not len(values):
-            raise ValueError(f"the grid's {name} must be a list of values, not {values!r}")
+            raise InputError(f"the grid's {name} must be a list of values, not {values!r}")
         checked[name] = [check_value(learner.settings, name, value) for value in values]
     return checked
 
@@ -61,7 +62,7 @@ def _points(axes: Axes) -> list[dict[str, Any]]:
 
 def _check_size(count: int) -> None:
     if count > MOST_CANDIDATES:
-        raise ValueError(f"{count:,} candidates are past the limit of {MOST_CANDIDATES:,}; give fewer values")
+        raise InputError(f"{count:,} candidates are past the limit of {MOST_CANDIDATES:,}; give fewer values")
 
 
 def candidates_of(learner: Learner[Any], settings: Settings, data: Dataset, grids: Sequence[Axes]) -> list[Candidate]:

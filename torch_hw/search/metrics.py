@@ -7,6 +7,7 @@ import numpy as np
 
 from torch_hw.data.labels import class_index
 from torch_hw.runtime import threads
+from torch_hw.runtime.errors import InputError
 from torch_hw.runtime.jit import jit
 
 DEFAULT_METRIC = "accuracy"
@@ -22,9 +23,9 @@ class Metric:
     @classmethod
     def named(cls, name: Any, classes: np.ndarray, positive: Any = None) -> "Metric":
         if not isinstance(name, str) or name not in METRICS:
-            raise ValueError(f"the metric must be one of {', '.join(METRICS)}, not {name!r}")
+            raise InputError(f"the metric must be one of {', '.join(METRICS)}, not {name!r}")
         if positive is not None and len(classes) != 2:
-            raise ValueError(f"a positive label applies to two classes, and the data has {len(classes)}")
+            raise InputError(f"a positive label applies to two classes, and the data has {len(classes)}")
         return cls(name, len(classes), 1 if positive is None else class_index(positive, classes, "the positive label"))
 
     def of(

@@ -9,6 +9,7 @@ import numpy as np
 from torch_hw.data.dataset import Dataset, Folds
 from torch_hw.data.labels import encode
 from torch_hw.loops.chance import FOLD_STREAM, visit_order
+from torch_hw.runtime.errors import InputError
 from torch_hw.runtime.notes import listing, note
 
 DEFAULT_FOLDS = 10
@@ -19,16 +20,16 @@ def make_folds(cv: Any, data: Dataset, seed: int, groups: np.ndarray | None = No
     """`cv` is a number of shuffled, stratified folds, or "loo". The rows of a group stay together."""
     leave_one_out = isinstance(cv, str) and cv == "loo"
     if not leave_one_out and (not isinstance(cv, Integral) or isinstance(cv, bool) or int(cv) < 2):
-        raise ValueError(f"the number of folds must be 2 or more, or loo, not {cv!r}")
+        raise InputError(f"the number of folds must be 2 or more, or loo, not {cv!r}")
     if groups is not None and groups.shape != (len(data),):
-        raise ValueError(f"groups must have one entry for each of the {len(data)} rows")
+        raise InputError(f"groups must have one entry for each of the {len(data)} rows")
     units = np.arange(len(data)) if groups is None else encode(groups)[0]
     available, what = int(units.max()) + 1, "rows (n_samples)" if groups is None else "groups"
     count = available if leave_one_out else int(cv)
     if not 2 <= count <= available:
-        raise ValueError(f"{max(2, count)} folds are more than the {available} {what}; use fewer folds")
+        raise InputError(f"{max(2, count)} folds are more than the {available} {what}; use fewer folds")
     if count > MOST_FOLDS:
-        raise ValueError(f"{count:,} folds are past the limit of {MOST_FOLDS:,}; use fewer")
+        raise InputError(f"{count:,} folds are past the limit of {MOST_FOLDS:,}; use fewer")
     if leave_one_out:
         return Folds.from_owners(units, count)
 
@@ -66,10 +67,10 @@ def from_index_pairs(pairs: Iterable[tuple[Any, Any]], rows: int) -> list[Folds]
         try:
             train, test = (every_row[np.asarray(side)] if len(side) else every_row[:0] for side in pair)
         except IndexError as error:
-            raise ValueError(f"a split does not index the {rows} rows: {error}") from None
+            raise InputError(f"a split does not index the {rows} rows: {error}") from None
         trains, tests = np.bincount(train, minlength=rows), np.bincount(test, minlength=rows)
         if not len(train) or not len(test) or trains.max() > 1:
-            raise ValueError("each split needs training rows, none of them twice, and test rows")
+            raise InputError("each split needs training rows, none of them twice, and test rows")
         complementary = (trains + tests == 1).all()
         if count and not (complementary and (owners[test] < 0).all()):
             plan.append(Folds.from_owners(owners, count))
@@ -81,5 +82,5 @@ def from_index_pairs(pairs: Iterable[tuple[Any, Any]], rows: int) -> list[Folds]
     if count:
         plan.append(Folds.from_owners(owners, count))
     if not plan:
-        raise ValueError("the splitter gave no splits")
+        raise InputError("the splitter gave no splits")
     return plan

@@ -5,6 +5,7 @@ import numpy as np
 from torch_hw.learners.model import Model
 from torch_hw.learners.svm import Svm, in_user_units
 from torch_hw.runtime import files, threads
+from torch_hw.runtime.errors import InputError
 from torch_hw.runtime.files import PathLike
 
 _MOST_FEATURES = 50_000_000  # the format has a line for each, used or not
@@ -13,14 +14,14 @@ _MOST_FEATURES = 50_000_000  # the format has a line for each, used or not
 def export_liblinear(model: Model, path: PathLike) -> None:
     """The scaling is folded into the weights, so LIBLINEAR's `predict` takes the raw file."""
     if not isinstance(model.learner, Svm):
-        raise ValueError(f"only a linear SVM can be exported to LIBLINEAR, and this is the {model.learner.title}")
+        raise InputError(f"only a linear SVM can be exported to LIBLINEAR, and this is the {model.learner.title}")
     if model.schema.format == "table" or model.schema.base != 1:
-        raise ValueError("LIBLINEAR needs a model trained on a libSVM file with indices from 1")
+        raise InputError("LIBLINEAR needs a model trained on a libSVM file with indices from 1")
     classes = model.classes
     if classes.dtype.kind not in "iuf" or (classes % 1).any() or abs(classes).max() >= 2**31:
-        raise ValueError("LIBLINEAR needs integer labels")
+        raise InputError("LIBLINEAR needs integer labels")
     if model.width > _MOST_FEATURES:
-        raise ValueError(f"{model.width:,} features are past the limit of {_MOST_FEATURES:,} for a LIBLINEAR file")
+        raise InputError(f"{model.width:,} features are past the limit of {_MOST_FEATURES:,} for a LIBLINEAR file")
     coefficients, intercepts = in_user_units(model.state)
     weights = np.zeros((model.width + 1, len(intercepts)))
     weights[slice(-1) if model.columns is None else model.columns], weights[-1] = coefficients.T, intercepts

@@ -18,6 +18,7 @@ from torch_hw.learners.model import Model
 from torch_hw.learners.options import Settings
 from torch_hw.runtime import files
 from torch_hw.runtime.context import CPU, host
+from torch_hw.runtime.errors import InputError
 from torch_hw.runtime.files import PathLike
 
 FORMAT_VERSION = 1
@@ -42,13 +43,13 @@ def _checksum(description: str, arrays: dict[str, np.ndarray]) -> str:
 def save_model(model: Model, path: PathLike) -> None:
     settings = portable_settings(model.settings)
     if any(map(callable, settings.values())):
-        raise ValueError("a model with a callable kernel cannot go in a model file, which holds no code; pickle it")
+        raise InputError("a model with a callable kernel cannot go in a model file, which holds no code; pickle it")
     if isinstance(settings.get("class_weight"), dict):  # JSON would turn its keys into text
         settings["class_weight"] = list(settings["class_weight"].items())
     class_type = "str" if model.classes.dtype.kind == "U" else model.classes.dtype.name
     classes = [label.item() if isinstance(label, np.generic) else label for label in model.classes.tolist()]
     if class_type not in _CLASS_TYPES or not all(isinstance(label, str | int | float) for label in classes):
-        raise ValueError("only a model whose labels are numbers or text can go in a model file")
+        raise InputError("only a model whose labels are numbers or text can go in a model file")
     arrays = {name: host(tensor.contiguous()) for name, tensor in model.state.items()}
     extras = {"input_columns": model.columns, "input_fill": model.fill}
     if model.calibration:
@@ -73,16 +74,16 @@ def read_model(path: PathLike, device: torch.device = CPU) -> Model:
         with safetensors.safe_open(path, "np") as file:
             metadata = file.metadata() or {}
             if "torch_hw" not in metadata or "format_version" not in metadata:
-                raise ValueError("it is a safetensors file of some other program")
+                raise InputError("it is a safetensors file of some other program")
             version = int(metadata["format_version"])
             names = file.keys() if version == FORMAT_VERSION else []
             arrays = {name: file.get_tensor(name) for name in names}
         if version == FORMAT_VERSION:
             if metadata["crc32"] != _checksum(metadata["torch_hw"], arrays):
-                raise ValueError("its checksum does not match its content")
+                raise InputError("its checksum does not match its content")
             return _checked_model(json.loads(metadata["torch_hw"]), arrays, device)
     except FileNotFoundError:
-        raise ValueError(f"{path}: No such file or directory") from None
+        raise InputError(f"{path}: No such file or directory") from None
     except (
         safetensors.SafetensorError,
         OSError,
@@ -93,8 +94,8 @@ def read_model(path: PathLike, device: torch.device = CPU) -> Model:
         OverflowError,
         RecursionError,
     ) as error:
-        raise ValueError(f"{path}: this is not a whole torch_hw model file ({error})") from None
-    raise ValueError(
+        raise InputError(f"{path}: this is not a whole torch_hw model file ({error})") from None
+    raise InputError(
         f"{path}: the model has format version {version} and this release reads {FORMAT_VERSION}; upgrade torch_hw"
     )
 
@@ -106,10 +107,10 @@ def _checked_model(description: dict[str, Any], arrays: dict[str, np.ndarray], d
         stored["class_weight"] = dict(stored["class_weight"])
     settings, width = learner.settings.checked(stored), description["width"]
     if description["class_type"] not in _CLASS_TYPES or type(width) is not int or not 0 < width < 2**63:
-        raise ValueError("its width or the type of its classes is not valid")
+        raise InputError("its width or the type of its classes is not valid")
     classes = np.array(description["classes"], description["class_type"])
     if classes.ndim != 1 or not 2 <= len(classes) <= MOST_CLASSES:
-        raise ValueError("its classes are not valid")
+        raise InputError("its classes are not valid")
     schema = Schema.from_json(description["schema"], width, len(classes))
 
     tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
@@ -117,7 +118,7 @@ def _checked_model(description: dict[str, Any], arrays: dict[str, np.ndarray], d
     columns = reader.read_columns("input_columns", width, "input").numpy() if "input_columns" in reader else None
     seen_width = width if columns is None else len(columns)
     if seen_width >= 2**31:
-        raise ValueError("its width is not valid")
+        raise InputError("its width is not valid")
     fill = reader.read("input_fill", seen_width).numpy() if "input_fill" in reader or schema.columns else None
     calibration = None
     if "calibration" in reader:
@@ -126,6 +127,6 @@ def _checked_model(description: dict[str, Any], arrays: dict[str, np.ndarray], d
     state = {name: tensors[name] for name in sorted(reader.unread)}
     learner.check(reader, settings, seen_width, len(classes))
     if reader.unread:
-        raise ValueError(f"the tensor {min(reader.unread)} does not belong in it")
+        raise InputError(f"the tensor {min(reader.unread)} does not belong in it")
     state = {name: tensor.to(device) for name, tensor in state.items()}
     return Model(learner, settings, classes, width, state, schema, columns, fill, calibration)

@@ -13,6 +13,7 @@ from typing import Any, Self
 from filelock import FileLock, Timeout
 
 from torch_hw.runtime import files
+from torch_hw.runtime.errors import InputError
 from torch_hw.runtime.files import PathLike
 
 MODEL, METRICS, SETTINGS, SCORES = "model.safetensors", "metrics.json", "settings.json", "scores.csv"
@@ -34,9 +35,9 @@ class RunFolder:
             self.lock = FileLock(self.path / _LOCK, timeout=0)
             self.lock.acquire()
         except Timeout:
-            raise ValueError(f"{self.path}: another run is writing here; choose another --out") from None
+            raise InputError(f"{self.path}: another run is writing here; choose another --out") from None
         except OSError as error:
-            raise ValueError(f"{self.path}: cannot write here ({error.strerror}); choose a folder with --out") from None
+            raise InputError(f"{self.path}: cannot write here ({error.strerror}); choose a folder with --out") from None
 
     def _make(self, numbered: bool) -> bool:
         """Whether the folder is new."""
@@ -55,7 +56,7 @@ class RunFolder:
 
     def _refuse_if_used(self) -> None:
         if any(entry.name != _LOCK for entry in self.path.iterdir()):
-            raise ValueError(
+            raise InputError(
                 f"{self.path}: this folder already holds files, and a run never overwrites; choose another --out"
             )
 
