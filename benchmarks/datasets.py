@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from torch_hw import load_libsvm, save_libsvm
-from torch_hw.data.badges import generated_badges
+from torch_hw.data.formats.badges import generated_badges
 
 _CENSUS_FIELDS = (5, 8, 5, 16, 5, 7, 14, 6, 5, 2, 2, 2, 5, 40)  # a9a's layout: 14 fields as 122 indicators
 

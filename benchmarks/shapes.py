@@ -19,8 +19,9 @@ from benchmarks.datasets import Files, Split, dense, words
 from benchmarks.targets import searching
 from benchmarks.timing import Entry, Table
 from torch_hw import KernelPerceptron, LinearSVM, NaiveBayes, TreeEnsembleSVM, load_libsvm, load_model, save_libsvm
-from torch_hw.data.schema import TableOptions
-from torch_hw.data.sources import Source, read_training
+from torch_hw.data.options import TableOptions
+from torch_hw.data.reading import read_training
+from torch_hw.data.source import Source
 
 SHAPES: dict[str, Callable[[], Split]] = {
     "200 x 20": partial(dense, 200, 20),
@@ -126,7 +127,7 @@ def _reading(shape: str, data: Split, scratch: Path, table: Table) -> None:
         table.race(job, Entry(partial(load_libsvm, path)), peers.readers(path))
     if table.wants(job := f"read CSV, {shape}") and not sp.issparse(data.X):
         pd.DataFrame(data.X).add_prefix("x").assign(label=data.y).to_csv(path := scratch / "rows.csv", index=False)
-        ours = Entry(lambda: read_training(Source.read(path), "float32", table=TableOptions("label")))
+        ours = Entry(lambda: read_training(Source(path), "float32", options=TableOptions("label")))
         table.race(job, ours, {"pandas": Entry(partial(pd.read_csv, path))})
 
 

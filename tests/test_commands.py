@@ -8,7 +8,7 @@ import pytest
 from samples import ESTIMATORS, blobs
 
 from torch_hw import GridSearch, load_badges, load_libsvm, load_model, save_libsvm
-from torch_hw.data.badges import generated_badges
+from torch_hw.data.formats.badges import generated_badges
 
 PNG = b"\x89PNG"
 

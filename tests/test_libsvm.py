@@ -12,12 +12,16 @@ from samples import blobs
 from sklearn.datasets import load_svmlight_file
 
 from torch_hw import load_badges, load_libsvm, save_libsvm
-from torch_hw.data import libsvm
-from torch_hw.data.badges import generated_badges, name_features
-from torch_hw.data.libsvm import parse_libsvm
+from torch_hw.data import source
+from torch_hw.data.formats.badges import generated_badges, name_features
+from torch_hw.data.formats.libsvm import parse_libsvm
 
 CLEAN = b"1 1:0.5 2:0.7 3:2\n-1\n1 3:1\n"
 ROWS, LABELS = [[0.5, 0.7, 2], [0, 0, 0], [0, 0, 1]], [1, -1, 1]
+
+
+def pieces_of(text):
+    return list(source.Source("data", content=text.encode()).pieces())
 
 
 @pytest.fixture
@@ -99,7 +103,7 @@ def test_width_and_base(read):
 
 
 def test_a_file_in_many_pieces_is_scikit_learns(tmp_path, monkeypatch):
-    monkeypatch.setattr(libsvm, "_PIECE", 5000)
+    monkeypatch.setattr(source, "PIECE_BYTES", 5000)
     X, y = blobs(2000, 30, 4, density=0.3)
     save_libsvm(tmp_path / "data", sp.csr_matrix(X), y)
     for rows, labels in load_libsvm(tmp_path / "data"), load_svmlight_file(tmp_path / "data"):
@@ -112,19 +116,32 @@ def test_a_file_in_many_pieces_is_scikit_learns(tmp_path, monkeypatch):
 def test_numbers_are_read_as_python_reads_them(numbers, digits):
     texts = [text for number in numbers for text in (repr(number), f"{number / 2:.{digits}e}")]
     content = " ".join(["1", *(f"{at}:{text}" for at, text in enumerate(texts))])
-    row = parse_libsvm(bytearray(content.encode()), "data", "float64").X.to_dense().values[0]
+    row = parse_libsvm(pieces_of(content), "data", "float64").X.to_dense().values[0]
     np.testing.assert_allclose(row, [float(text) for text in texts], rtol=0, atol=1e-323)
 
 
 @given(st.lists(st.sampled_from([*"0123456789:: \t\n\r#+-.e,", "qid", "1:1 ", "é", "9" * 20]), max_size=40))
 def test_any_text_is_read_or_refused(pieces):
     try:
-        X = parse_libsvm(bytearray("".join(pieces).encode()), "data", "float32").X
+        X = parse_libsvm(pieces_of("".join(pieces)), "data", "float32").X
     except ValueError as error:
         assert str(error).startswith("data")
     else:
         X.to_scipy().check_format()
         assert np.isfinite(X.values).all()
+
+
+@pytest.mark.parametrize("y", [np.array([True, False]), np.array([[1], [0]]), [1.0, 0.0]])
+def test_saved_labels_read_back(tmp_path, y):
+    save_libsvm(tmp_path / "data", np.eye(2), y)
+    assert load_libsvm(tmp_path / "data")[1].tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("y", [["two words", "a"], ["Cat", "cat"], ["a", float("nan")]])
+def test_labels_that_would_not_read_back_are_refused(tmp_path, y):
+    with pytest.raises(ValueError, match=r"label|NaN"):
+        save_libsvm(tmp_path / "data", np.eye(2), y)
+    assert not list(tmp_path.iterdir())
 
 
 def letters(name):

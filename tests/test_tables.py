@@ -3,21 +3,35 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from torch_hw.data.schema import TableOptions
-from torch_hw.data.sources import Source, read_like, read_training
+from torch_hw.data import source
+from torch_hw.data.options import TableOptions
+from torch_hw.data.reading import read_labelled, read_like, read_training
+from torch_hw.data.source import Source
 
 CLEAN = "size,ripe,kind\n1.5,Yes,plum\n,no,fig\n1200.25,Yes,plum\n-4,,fig\n"
 ROWS = [[1.5, 0, 1], [np.nan, 1, 0], [1200.25, 0, 1], [-4, 0, 0]]
 
 
-def read(content, label="kind", **options):
-    source = Source.of("data.csv", bytearray(content.encode()))
-    return read_training(source, "float64", table=TableOptions(label, **options))
+def read(content, label="kind", name="data.csv", **options):
+    return read_training(Source(name, content=content.encode()), "float64", options=TableOptions(label, **options))
+
+
+def values(training):
+    return training.data.X.to_dense().values
 
 
 def rows_like(text, training):
-    source = Source.of("new.csv", bytearray(text.encode()))
-    return read_like(source, training.schema, training.data.X.width, "float64", False)[0].to_dense().values
+    (rows,) = read_like(Source("new.csv", content=text.encode()), training.schema, training.data.X.width, "float64")
+    return rows.X.to_dense().values
+
+
+def column(cells, repeats=1, **options):
+    """A table of one feature, x, with these cells."""
+    return read("x;kind\n" + "".join(f"{cell};{at % 2}\n" for at, cell in enumerate(cells * repeats)), **options)
+
+
+def labelled(labels):
+    return read("x,kind\n" + "".join(f"{at % 7},{label}\n" for at, label in enumerate(labels)))
 
 
 @pytest.mark.parametrize(
@@ -37,6 +51,10 @@ def rows_like(text, training):
         CLEAN.replace("\n,", "\nNA,").replace(",,", ",?,"),
         CLEAN.replace("\n,", "\nN/A,").replace("Yes", "yes ", 1),
         CLEAN.replace("kind", " Kind"),
+        CLEAN.replace("\n,", "\n-,").replace(",,", ",NA,").replace(",", "  "),
+        CLEAN.replace("\n,", "\n.,") + "7,no,\n8,no,NA\n",
+        CLEAN.replace("Yes", '"Yes"').replace("size", '"size"'),
+        CLEAN.replace("fig\n", "fig\nsize,ripe,kind\n", 1),
     ],
 )
 def test_tables_as_people_save_them(text):
@@ -50,8 +68,7 @@ def test_tables_as_people_save_them(text):
     [
         (CLEAN + "1,no\n", "line 6: this row has 2 cells"),
         (CLEAN + "1,5,no,fig\n", "line 6: this row has 4 cells"),
-        (CLEAN + "1,no,\n", "line 6: this row has no label"),
-        (CLEAN + '1,"no,fig\n', "line 6: a quote is never closed"),
+        (CLEAN + '1,"no\n', "line 6: a quote is never closed"),
         (CLEAN + "1.5x,no,fig\n", "line 6: '1.5x' in column 'size' is not a number"),
         (CLEAN + "inf,no,fig\n", "line 6: inf in column 'size' is infinite"),
         ('size,kind\n"1,200",fig\n7,plum\n', "line 2: '1,200' in column 'size' is ambiguous"),
@@ -101,3 +118,128 @@ def test_any_text_is_read_or_refused(pieces):
     else:
         assert data.labels.max() < len(data.classes) <= len(data)
         assert not np.isinf(data.X.values).any()
+
+
+def test_small_pieces_give_the_same_table(monkeypatch):
+    text = "a,b,c,kind\n" + "".join(f'{at % 9 / 4},"x\ny{at % 3}",{"1,0"[::2][at % 2]},{at % 2}\n' for at in range(900))
+    text += "1,z,True,1\n"
+    whole = read(text)
+    monkeypatch.setattr(source, "PIECE_BYTES", 700)
+    np.testing.assert_array_equal(values(read(text)), values(whole))
+    assert values(whole).shape == (901, 6)
+
+
+@pytest.mark.parametrize("gap", [",", "\t", " ", ";"])
+def test_a_first_row_that_is_data_is_kept(gap):
+    training = read("".join(f"{at % 5}.5{gap}{at % 3}{gap}{'ab'[at % 2]}\n" for at in range(20)), "3")
+    assert (len(training.data), training.schema.feature_names(2)) == (20, ["1", "2"])
+    assert rows_like(f"1.5{gap}2\n", training).tolist() == [[1.5, 2]]
+
+
+def test_a_class_named_like_the_label_is_no_header():
+    text = ",speed,label\n" + "".join(f"{at},{at % 7},{['decoy', 'target'][at % 2]}\n" for at in range(30))
+    assert len(read(text, None).data) == 30
+
+
+@pytest.mark.parametrize("gap", "\t ")
+def test_row_names_from_r(gap):
+    text = f'"x"{gap}"kind"\n' + "".join(f'"{at + 1}"{gap}{at % 7}{gap}"{"ab"[at % 2]}"\n' for at in range(30))
+    assert values(read(text, name="data.txt")).ravel().tolist() == [at % 7 for at in range(30)]
+
+
+def test_a_stray_quote_swallows_no_rows():
+    sizes = {10: '"big', 30: '12"'}
+    text = "x\tsize\tkind\n" + "".join(f"{at % 7}\t{sizes.get(at, 'small')}\t{at % 2}\n" for at in range(60))
+    assert len(read(text, name="data.tsv").data) == 60
+
+
+@pytest.mark.parametrize(
+    ("cells", "options", "count"),
+    [
+        (["Cat", "cat", "CAT", "No", "no", "dog"], {}, 3),
+        (["AA", "Aa", "aa"], {}, 3),
+        (["AA"] * 20 + ["aa", "B"], {}, 2),
+        (["011", "11", "Cat", "cat"], {"text": ["x"]}, 4),
+        (["349909", "A/5 21171", "PC 17599", "113803", "C 7076", "3101", "2631"], {}, 7),
+    ],
+)
+def test_which_spellings_are_one_category(cells, options, count):
+    assert column(cells, 4, **options).data.X.width == count
+
+
+@pytest.mark.parametrize(
+    ("labels", "classes"),
+    [
+        (["1", "+1", "1.0", "2"], ["1", "2"]),
+        (["1.1", "1.10", "1.2"], ["1.1", "1.10", "1.2"]),
+        (["a", "A", "b"], ["A", "a", "b"]),
+        (["EU", "NA", "SA"], ["EU", "NA", "SA"]),
+        (["male", "NA", "female", ""], ["female", "male"]),
+    ],
+)
+def test_which_labels_are_classes(labels, classes):
+    assert labelled(labels * 9).schema.label_names == classes
+
+
+def test_labels_of_a_test_file(caplog):
+    def codes(labels):
+        text = "x,kind\n" + "".join(f"1,{label}\n" for label in labels)
+        return read_labelled(Source("new.csv", content=text.encode()), schema, 1, "float64")[1].tolist()
+
+    schema = labelled(["<=50K", ">50K"] * 5).schema
+    assert codes([">50K.", "<=50K."]) == [1, 0]
+    assert codes([">50K", "<=50K"] * 20 + ["other"])[-1] == -1
+    assert "count as errors" in caplog.text
+    with pytest.raises(ValueError, match="not among the training labels"):
+        codes(["low", "high"])
+
+
+@pytest.mark.parametrize(
+    ("cells", "numbers"),
+    [
+        (["True", "false", "", "TRUE"], [1, 0, np.nan, 1]),
+        (["3", "-", "--", "."], [3, np.nan, np.nan, np.nan]),
+        (["$1,200.50", "12%", "-3"], [1200.5, 0.12, -3]),
+    ],
+)
+def test_numbers_as_people_write_them(cells, numbers):
+    np.testing.assert_array_equal(values(column(cells)).ravel(), numbers)
+
+
+def test_what_was_learned_of_a_column_holds_for_later_files():
+    assert rows_like("x\n1.260\n", column(["1.260,50", "3,25"])).tolist() == [[1260]]
+    assert rows_like("x\n2\n1\n", column(["1", "2", "3+"], 9)).tolist() == [[0, 1, 0], [1, 0, 0]]
+    days = column(["25/12/2023", "01/01/2024"], 3)
+    assert rows_like("x\n02/01/1970\n", days)[0, 0] == 1
+
+
+def test_dates_give_the_instant_and_what_varies():
+    training = column(["2024-01-01 08:00", "2024-02-05T08:00:00", "5 Feb 2024 8:00 am"], 3)
+    assert training.schema.feature_names(3) == ["x", "x:month=Jan", "x:month=Feb"]
+    np.testing.assert_allclose(values(training)[:3], [[19723 + 1 / 3, 1, 0], *[[19758 + 1 / 3, 0, 1]] * 2])
+
+
+def test_an_order_of_day_and_month_that_nothing_settles():
+    with pytest.raises(ValueError, match=r"line 2: .*--dates dmy"):
+        column(["01/02/1970", "03/04/1970"], 3)
+    assert values(column(["01/02/1970", "03/04/1970"], 3, dates="mdy"))[0, 0] == 1
+
+
+def test_free_text_is_words():
+    training = column([f"Call me at {at}, now" for at in range(60)])
+    names = np.array(training.schema.feature_names(0))
+    assert names[rows_like("x\nNOW call unseen\n", training)[0] > 0].tolist() == ["x:call", "x:now"]
+    assert column(["red fig", "red plum"], 3, words=["x"]).data.X.width == 3
+
+
+def test_names_alone_make_no_id_and_case_tells_columns_apart():
+    text = "NO,Index,t,T,kind\n" + "".join(
+        f"{at * 7 % 31 + 40},{at * at},{at % 3},{at % 4},{at % 2}\n" for at in range(30)
+    )
+    assert read(text).schema.feature_names(4) == ["NO", "Index", "t", "T"]
+
+
+def test_fifty_thousand_columns():
+    row = ",".join(["0.5"] * 50_000)
+    text = ",".join(f"g{at}" for at in range(50_000)) + f",kind\n{row},a\n{row},b\n"
+    assert read(text).data.X.shape == (2, 50_000)

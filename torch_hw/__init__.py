@@ -13,9 +13,9 @@ _HOMES = {
     "TreeEnsembleSVM": "estimators.classifiers",
     "load_model": "estimators.classifiers",
     "GridSearch": "estimators.grid_search",
-    "load_libsvm": "data.libsvm",
-    "save_libsvm": "data.libsvm",
-    "load_badges": "data.badges",
+    "load_libsvm": "data.formats.libsvm",
+    "save_libsvm": "data.formats.libsvm",
+    "load_badges": "data.formats.badges",
     "analyse_threshold": "report.threshold",
 }
 __all__ = list(_HOMES)

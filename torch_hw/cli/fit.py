@@ -17,9 +17,11 @@ import torch
 from torch_hw import __version__
 from torch_hw.cli import flags
 from torch_hw.cli.console import progress_bar
+from torch_hw.data.formats.badges import built_in
 from torch_hw.data.matrix import Matrix
-from torch_hw.data.schema import TableOptions
-from torch_hw.data.sources import Source, Training, read_test, read_training
+from torch_hw.data.options import TableOptions
+from torch_hw.data.reading import Training, read_labelled, read_training
+from torch_hw.data.source import Source
 from torch_hw.learners import LEARNERS
 from torch_hw.learners.base import Learner
 from torch_hw.learners.model import Model, Prepared
@@ -30,6 +32,7 @@ from torch_hw.report.summary import summary
 from torch_hw.report.text import csv_text
 from torch_hw.runtime import files, notes, team
 from torch_hw.runtime.context import named_device
+from torch_hw.runtime.errors import InputError
 from torch_hw.search.engine import TIE_DIGITS, Search, search
 from torch_hw.search.grid import Axes, candidates_of, checked_axes, with_default_axes
 from torch_hw.search.metrics import Metric
@@ -69,16 +72,18 @@ class _Inputs:
 
     @classmethod
     def read(cls, args: argparse.Namespace, settings: Any) -> "_Inputs":
-        source = Source.built_in("train") if args.train is None else Source.read(args.train)
-        table = TableOptions(args.label, args.ignore, args.text, getattr(args, "group", None))
+        source = built_in("train") if args.train is None else Source(args.train, args.encoding)
+        table = TableOptions(
+            args.label, args.ignore, args.text, getattr(args, "group", None), args.words, (), args.header, args.dates
+        )
         # In LIBSVM's layout for a precomputed kernel, index 0 is the row's number and no feature.
-        base = 1 if getattr(settings, "kernel", None) == "precomputed" else None
+        base = getattr(settings, "kernel", None) == "precomputed"
         training, test = read_training(source, settings.dtype, args.format, table, base), None
         record = {"train": {"file": source.name, "sha256": source.digest}}
         if args.test is not None or args.train is None:
-            source = Source.built_in("test") if args.test is None else Source.read(args.test)
+            source = built_in("test") if args.test is None else Source(args.test, args.encoding)
             test, record["test"] = (
-                read_test(source, training, settings.dtype),
+                read_labelled(source, training.schema, training.data.X.width, settings.dtype),
                 {"file": source.name, "sha256": source.digest},
             )
         return cls(training, test, record)

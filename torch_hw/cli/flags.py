@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from torch_hw.cli.console import Parser
-from torch_hw.data.schema import FORMATS
+from torch_hw.data.options import FORMATS
 from torch_hw.learners import LEARNERS
 from torch_hw.learners.options import options_of
 from torch_hw.runtime.errors import InputError
@@ -75,6 +75,10 @@ def _parser(program: str, searching: bool) -> Parser:
         metavar="COLUMN",
         help="columns of categories, even if they look like numbers or ids",
     )
+    add("--words", nargs="+", action="extend", default=[], metavar="COLUMN", help="columns of free text")
+    add("--no-header", dest="header", action="store_false", help="the first row is data; columns are 1, 2, 3...")
+    add("--dates", choices=("dmy", "mdy"), help="the order of day and month, where a column cannot settle it")
+    add("--encoding", metavar="NAME", help="of the files (default: UTF-8)")
     add("--format", choices=FORMATS, help="of TRAIN (default: from its content)")
 
     groups: dict[str, Any] = {}

@@ -9,10 +9,11 @@ from pathlib import Path
 import numpy as np
 
 from torch_hw.cli.console import Parser
+from torch_hw.data.formats.libsvm import save_libsvm
 from torch_hw.data.labels import Labels, decide
-from torch_hw.data.libsvm import save_libsvm
 from torch_hw.data.matrix import Matrix
-from torch_hw.data.sources import Source, read_like
+from torch_hw.data.reading import read_like
+from torch_hw.data.source import Source
 from torch_hw.learners.ensemble import Ensemble, tree_features
 from torch_hw.learners.model import Model
 from torch_hw.learners.options import Settings, check_value, options_of
@@ -50,7 +51,8 @@ def _model(args: argparse.Namespace) -> Model:
 
 
 def _rows(model: Model, path: str) -> tuple[Matrix, Labels | None]:
-    return read_like(Source.read(path), model.schema, model.width, model.settings.dtype, labelled=False)
+    (rows,) = read_like(Source(path), model.schema, model.width, model.settings.dtype)
+    return rows.X, rows.labels
 
 
 def _new_file(path: str) -> str:

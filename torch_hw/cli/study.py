@@ -5,7 +5,9 @@ from dataclasses import asdict
 from pathlib import Path
 
 from torch_hw.cli.console import Parser
-from torch_hw.data.sources import Source, read_test, read_training
+from torch_hw.data.formats.badges import built_in
+from torch_hw.data.reading import read_labelled, read_training
+from torch_hw.data.source import Source
 from torch_hw.learners.options import Settings, check_value
 from torch_hw.report import study_text
 from torch_hw.report.study import Study, run_study
@@ -21,11 +23,11 @@ _DTYPE = "float64"
 
 def _sources(folder: str | None) -> list[Source]:
     if folder is None:
-        return [Source.built_in(part) for part in _PARTS]
+        return [built_in(part) for part in _PARTS]
     for layout in _LAYOUTS:
         paths = [Path(folder) / layout.format(part) for part in _PARTS]
         if all(path.is_file() for path in paths):
-            return [Source.read(path) for path in paths]
+            return [Source(path) for path in paths]
     wanted = ", or ".join(" and ".join(layout.format(part) for part in _PARTS) for layout in _LAYOUTS)
     raise InputError(f"{folder}: expected {wanted}")
 
@@ -58,7 +60,7 @@ def study(arguments: Sequence[str], program: str) -> None:
     with RunFolder(args.out, "study") as folder:
         train, test = _sources(args.folder)
         training = read_training(train, _DTYPE)
-        result = run_study(training, read_test(test, training, _DTYPE), seed, _DTYPE)
+        result = run_study(training, read_labelled(test, training.schema, training.data.X.width, _DTYPE), seed, _DTYPE)
         if args.plot:
             _draw(result, folder)
         record = {"run": str(folder.path), "sha256": {"train": train.digest, "test": test.digest}} | asdict(result)

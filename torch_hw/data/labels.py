@@ -1,33 +1,19 @@
 """Class labels: their order, their spelling and their weights."""
 
-import math
-import re
-import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 
+from torch_hw.data.spelling import Lookup, meaning, merge_spellings, merged_pairs, tidy
 from torch_hw.runtime.errors import InputError
-from torch_hw.runtime.notes import listing
+from torch_hw.runtime.notes import listing, note
 
 MOST_CLASSES = 1000
 _FEW_CLASSES = 20
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
-_BADGE_SIGNS = {"+": 1, "-": -1}
-
-
-def label_value(text: str) -> int | float | str:
-    """What a written label means: `+1`, `1.0` and `+` are all 1, and words ignore case, spacing and Unicode form."""
-    text = " ".join(text.split())
-    if text in _BADGE_SIGNS:
-        return _BADGE_SIGNS[text]
-    if not _NUMBER.fullmatch(text) or not math.isfinite(number := float(text)):
-        return unicodedata.normalize("NFKC", text).casefold()
-    if abs(number) >= 2**53:
-        return text
-    return int(number) if number.is_integer() else number
+_MOST_UNKNOWN, _MOST_RENAMED = 0.2, 0.05  # shares of a test file's rows whose label training lacks
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,40 +23,66 @@ class Labels:
     codes: np.ndarray
     classes: np.ndarray
     names: list[str]
+    merged: Sequence[str] = ()  # the spellings that were read as another, for a note
 
     @classmethod
-    def from_text(cls, spellings: Sequence[str], codes: np.ndarray) -> "Labels":
+    def from_text(cls, spellings: Sequence[str], codes: np.ndarray, exact: bool = False) -> "Labels":
         """From distinct spellings and each row's index into them. A class keeps its commonest spelling."""
-        values = [label_value(text) for text in spellings]
-        counts = np.bincount(codes, minlength=len(values))
-        name_of: dict[Any, str] = {}
-        for at in np.argsort(-counts, kind="stable"):
-            name_of.setdefault(values[at], spellings[at].strip())
-        numeric = not any(isinstance(value, str) for value in name_of)
-        ordered = sorted(name_of, key=None if numeric else name_of.__getitem__)
-        names = [name_of[value] for value in ordered]
-        position = {value: at for at, value in enumerate(ordered)}
-        recode = np.array([position[value] for value in values], np.int32)
-        return cls(recode[codes], np.array(ordered if numeric else names), names)
+        counts = np.bincount(codes, minlength=len(spellings)).tolist()
+        common = {tidy(text): tidy(text) for text in spellings} if exact else merge_spellings(spellings, counts)
+        values = {name: meaning(name) for name in common.values()}
+        numeric = len({value for value in values.values() if not isinstance(value, str)}) == len(values)
+        names = sorted(values, key=values.__getitem__ if numeric else None)
+        position = {name: at for at, name in enumerate(names)}
+        recode = np.array([position[common[tidy(text)]] for text in spellings], np.int32)
+        classes = np.array([values[name] for name in names] if numeric else names)
+        return cls(recode[codes], classes, names, merged_pairs(common))
 
     @property
     def values(self) -> np.ndarray:
         return self.classes[self.codes]
 
-    def codes_among(self, names: Sequence[str]) -> np.ndarray:
-        """Each row's index into another file's classes."""
-        position = {label_value(name): at for at, name in enumerate(names)}
-        if any(label_value(name) not in position for name in self.names):
+    def codes_among(self, names: Sequence[str], source: str) -> np.ndarray:
+        """Each row's index into the training classes, or -1 for a rare label that they lack."""
+        find = Lookup(names).find
+        places = [at if (at := find(name)) >= 0 else find(name.removesuffix(".")) for name in self.names]
+        codes = np.array(places, np.int32)[self.codes]
+        # A class that goes missing while another appears has probably been renamed.
+        if np.mean(codes < 0) > (_MOST_UNKNOWN if len(set(places)) > len(names) else _MOST_RENAMED):
             raise InputError(
-                f"its labels {{{listing(self.names)}}} are not among the training labels {{{listing(names)}}}"
+                f"{source}: its labels {{{listing(self.names)}}} are not among the training labels {{{listing(names)}}}"
             )
-        return np.array([position[label_value(name)] for name in self.names], np.int32)[self.codes]
+        if unknown := [repr(name) for name, at in zip(self.names, places) if at < 0]:
+            count = np.count_nonzero(codes < 0)
+            note(f"{source}: training has no class {listing(unknown)}, so its rows ({count:,}) count as errors")
+        return codes
+
+
+def as_array(values: Any) -> np.ndarray:
+    return values.detach().cpu().numpy() if isinstance(values, torch.Tensor) else np.asarray(values)
+
+
+def label_array(y: Any, rows: int) -> np.ndarray:
+    """One label for each of that many rows, none of them missing."""
+    labels = as_array(y)
+    labels = labels[:, 0] if labels.shape[1:] == (1,) else labels
+    if labels.ndim != 1 or not len(labels):
+        raise InputError(f"y should be a 1d array with one label a row, not of shape {labels.shape}")
+    if len(labels) != rows:
+        raise InputError(f"inconsistent numbers of samples: X has {rows} rows and y {len(labels)}")
+    # NumPy turns a NaN among texts into the text "nan".
+    given = np.asarray(y, object).ravel() if labels.dtype.kind == "U" and isinstance(y, list | tuple) else labels
+    if given.dtype.kind == "O" and any(
+        label is None or str(label) == "<NA>" or label != label for label in set(given.tolist())
+    ):
+        raise InputError("Input y contains NaN or None; leave out the rows that have no label")
+    if labels.dtype.kind in "fc" and not np.isfinite(labels).all():
+        raise InputError("Input y contains NaN or infinity")
+    return labels
 
 
 def encode(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each label's index into the sorted distinct labels, and those."""
-    if y.dtype.kind in "fc" and not np.isfinite(y).all():
-        raise InputError("Input y contains NaN or infinity")
     try:
         # Nearly always a sample holds every class, which saves sorting all the rows.
         classes = np.unique(y[:: 1 + len(y) // 512])
@@ -102,9 +114,8 @@ def class_index(label: Any, classes: np.ndarray, role: str) -> int:
     values = classes.tolist()
     if label in values:
         return values.index(label)
-    meanings = [label_value(str(value)) for value in values]
-    if label_value(str(label)) in meanings:
-        return meanings.index(label_value(str(label)))
+    if (at := Lookup(list(map(str, values))).find(str(label))) >= 0:
+        return at
     raise InputError(f"{role} names {label!r}, which is not one of the classes {{{listing(values)}}}")
 
 

@@ -1,6 +1,5 @@
 """Rows of features, dense or sparse. Only checked arrays get in, so compiled loops may trust them."""
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -17,6 +16,8 @@ from torch_hw.runtime.jit import jit
 _DENSEST_SPARSE = 0.4  # share of non-zeros above which dense rows are the faster and hardly the larger
 _WIDEST_LOOKUP = 1 << 24  # columns for which a table indexed by column beats sorting
 _NARROWEST_SPARSE = 8
+_FARTHEST_IN_FLOAT32 = 300  # spreads from zero
+_LARGEST = {dtype: float(np.finfo(dtype).max) for dtype in ("float32", "float64")}
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +66,10 @@ class Matrix:
     def all_ones(self) -> bool:
         """Whether this is sparse indicator data, whose values a loop need not read."""
         return self.sparse and bool((self.values[:64] == 1).all() and (self.values == 1).all())
+
+    @property
+    def has_nan(self) -> bool:
+        return bool(np.isnan(self.values.min(initial=0)))
 
     @property
     def arrays(self) -> tuple[Any, Any, Any, int]:
@@ -203,8 +208,32 @@ def _gather_nonzeros(dense: Any, indptr: Any, start: int, stop: int, values: Any
             column += 1
 
 
+def is_far(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """Whether a column lies so far from zero that float32 would blur its spread."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        return np.minimum(abs(low), abs(high)) > _FARTHEST_IN_FLOAT32 * (high - low)
+
+
+def narrowest(values: np.ndarray, dtype: str) -> np.ndarray:
+    """[rows, columns] values in float32, unless `dtype` is float64 or that would blur a column."""
+    if dtype == "float64" or values.dtype == np.float32 or not values.size:
+        return values.astype(dtype, copy=False)
+    with np.errstate(over="ignore"):
+        narrow = values.astype(np.float32)
+    # The middle of a sample, so that a few zeros or typos do not hide a column's offset.
+    sample = np.sort(values[:: 1 + len(values) // 32], 0)
+    present = np.count_nonzero(sample == sample, 0)
+    low, high = np.take_along_axis(sample, np.stack([present // 4, 3 * present // 4]), 0)
+    far = is_far(low, high) | np.isnan(low)
+    is_exact = np.array_equal(narrow[:, far], values[:, far], equal_nan=True)
+    return narrow if is_exact and not np.isinf(narrow).any() else values
+
+
 def as_matrix(X: Any, dtype: str, allow_missing: bool = False) -> Matrix:
-    """Check a tensor, an array or a SciPy sparse matrix. The caller's arrays are never written to."""
+    """Check a tensor, an array or a SciPy sparse matrix. The caller's arrays are never written to.
+
+    Values keep their precision, since offsets must come off before they are narrowed to `dtype`.
+    """
     if isinstance(X, torch.Tensor):
         X = _from_tensor(X.detach().cpu())
     sparse = not isinstance(X, np.ndarray) and sp.issparse(X)
@@ -220,11 +249,18 @@ def as_matrix(X: Any, dtype: str, allow_missing: bool = False) -> Matrix:
     if 0 in X.shape:
         what = "feature(s)" if X.shape[0] else "sample(s)"
         raise InputError(f"X has 0 {what} (shape={X.shape}) while a minimum of 1 is required.")
-    matrix = _from_sparse(X, dtype) if sparse else Matrix.dense(_plain(X, dtype))
-    flat = matrix.values.reshape(-1)
-    # One fast pass clears nearly all input; only a sum that is not finite calls for a closer look.
-    if not math.isfinite(np.einsum("i->", flat)):
-        if np.isinf(flat).any():
+    precision = "float32" if dtype == "float32" and np.can_cast(X.dtype, np.float32) else "float64"
+    try:
+        matrix = _from_sparse(X, precision) if sparse else Matrix.dense(_plain(X, precision))
+    except ValueError as error:
+        raise InputError(str(error)) from None
+    flat, largest = matrix.values.reshape(-1), _LARGEST[dtype]
+    # One fast pass clears nearly all input; only a sum that is out of range calls for a closer look.
+    squared = precision != dtype
+    if not (
+        matrix.all_ones or abs(float(np.einsum("i,i->", flat, flat) if squared else np.einsum("i->", flat))) < largest
+    ):
+        if (abs(flat) > largest).any():
             raise InputError(f"X holds infinity, or a value too large for {dtype}")
         if not allow_missing and np.isnan(flat).any():
             raise InputError("X holds NaN; fill it in, or pass a data frame, whose missing cells are filled")

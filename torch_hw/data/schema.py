@@ -1,67 +1,77 @@
 """What a model remembers of its training file, in order to read other files the same way."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
-from typing import Any
+import types
+from dataclasses import dataclass, fields, replace
+from functools import cache, cached_property
+from typing import Any, Literal, Union, get_args, get_origin
 
+from torch_hw.data.columns import TYPES, Column
 from torch_hw.runtime.errors import InputError
-
-FORMATS = ("libsvm", "badges", "table")
-
-
-@dataclass(frozen=True)
-class TableOptions:
-    """The parts that the user gives to a table's columns."""
-
-    label: str | None = None
-    ignore: Sequence[str] = ()
-    text: Sequence[str] = ()
-    group: str | None = None
-
-
-@dataclass(frozen=True)
-class Column:
-    """A table's column: numbers, or text with an indicator for each category."""
-
-    name: str
-    categories: list[str] | None = None
-
-    @property
-    def width(self) -> int:
-        return 1 if self.categories is None else len(self.categories)
 
 
 @dataclass(frozen=True)
 class Schema:
-    format: str = "libsvm"
+    format: Literal["libsvm", "badges", "table", "arrays"] = "libsvm"
     label_names: list[str] | None = None  # each class as the file spells it
-    base: int = 1  # the libSVM index of the first feature
+    base: Literal[0, 1] = 1  # the libSVM index of the first feature
     label_column: str | None = None
     columns: list[Column] | None = None
-    decimal_mark: str | None = None  # if the table showed which it uses
+    numbered: int | None = None  # the number of columns, if the table had no header
+
+    def feature_names(self, width: int) -> list[str]:
+        if self.columns is None:
+            return [f"x{index}" for index in range(width)]
+        return [name for column in self.columns for name in column.features]
+
+    @cached_property
+    def starts(self) -> list[int]:
+        """Each column's first feature, and then the width."""
+        starts = [0]
+        for column in self.columns or []:
+            starts.append(starts[-1] + column.width)
+        return starts
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        columns = self.columns and [{"type": column.type} | _values(column) for column in self.columns]
+        return _values(self) | {"columns": columns}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any], width: int, classes: int) -> "Schema":
-        columns = None if stored["columns"] is None else [Column(**column) for column in stored["columns"]]
-        schema = replace(cls(**stored), columns=columns)
-        texts = [*(schema.label_names or []), schema.label_column or ""]
-        for column in columns or []:
-            texts += [column.name, *(column.categories or [])]
+        columns = stored["columns"] and [
+            _checked(TYPES[column["type"]](**{name: value for name, value in column.items() if name != "type"}))
+            for column in stored["columns"]
+        ]
+        schema = _checked(replace(cls(**stored), columns=columns))
         if not (
-            schema.format in FORMATS
-            and type(schema.base) is int
-            and schema.base in (0, 1)
-            and schema.decimal_mark in (None, ".", ",")
-            and all(isinstance(text, str) for text in texts)
-            and (
-                schema.label_names is None
-                or (isinstance(schema.label_names, list) and len(schema.label_names) == classes)
-            )
+            (schema.label_names is None or len(schema.label_names) == classes)
             and (schema.format == "table") == (columns is not None)
-            and (columns is None or sum(column.width for column in columns) == width)
+            and (columns is None or schema.starts[-1] == width)
         ):
             raise InputError("its description of the input does not fit the model")
         return schema
+
+
+_fields = cache(fields)
+
+
+def _values(item: Any) -> dict[str, Any]:
+    return {field.name: getattr(item, field.name) for field in _fields(item.__class__)}
+
+
+def _checked(item: Any) -> Any:
+    if not all(_is_a(getattr(item, field.name), field.type) for field in _fields(item.__class__)):
+        raise InputError("its description of the input is not valid")
+    return item
+
+
+def _is_a(value: object, annotation: Any) -> bool:
+    origin, parts = get_origin(annotation), get_args(annotation)
+    if origin is None:
+        return isinstance(value, annotation)
+    if origin is Literal:
+        return any(value == part and type(value) is type(part) for part in parts)
+    if origin in (Union, types.UnionType):
+        return any(_is_a(value, part) for part in parts)
+    return isinstance(value, origin) and all(
+        isinstance(part, parts[-1]) for part in (value.values() if isinstance(value, dict) else value)
+    )

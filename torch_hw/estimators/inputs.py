@@ -1,6 +1,5 @@
 """Between the containers that users pass and the package's own."""
 
-import sys
 import warnings
 from typing import Any
 
@@ -8,9 +7,13 @@ import numpy as np
 import torch
 from sklearn.exceptions import DataConversionWarning
 
+from torch_hw.data import encoding
 from torch_hw.data.dataset import Dataset
-from torch_hw.data.labels import encode
+from torch_hw.data.encoding import column_type
+from torch_hw.data.formats.frames import frame_table, is_frame
+from torch_hw.data.labels import encode, label_array
 from torch_hw.data.matrix import Matrix, as_matrix
+from torch_hw.data.options import TableOptions
 from torch_hw.data.schema import Schema
 from torch_hw.learners.model import Model
 from torch_hw.runtime.errors import InputError
@@ -27,33 +30,18 @@ def like_input(values: np.ndarray | torch.Tensor, X: Any) -> Any:
     return as_array(values)
 
 
-def _is_frame(X: Any) -> bool:
-    return "pandas" in sys.modules and isinstance(X, sys.modules["pandas"].DataFrame) and 0 not in X.shape
-
-
-def _frame_encoder(X: Any) -> Any:
-    from torch_hw.data.frames import FrameEncoder
-
-    if not X.columns.is_unique:
-        raise InputError("X has two columns with the same name")
-    return FrameEncoder(X, lambda row: "X" if row is None else f"X, row {X.index[row]}")
-
-
 def training_data(X: Any, y: Any, sample_weight: Any, dtype: str) -> tuple[Dataset, Schema]:
     if y is None:
         raise InputError("a classifier requires y to be passed, but the target y is None")
-    if _is_frame(X):
-        encoder = _frame_encoder(X)
-        columns = [encoder.learn_column(name) for name in X.columns]
-        matrix, schema = encoder.encode(columns, dtype), Schema("table", columns=columns)
+    if is_frame(X):
+        table, options = frame_table(X, dtype), TableOptions()
+        columns = [column_type(table, name, options).learn(table, name, options) for name in table.names]
+        matrix, schema = encoding.encode(table, columns, dtype), Schema("table", columns=columns)
     else:
         matrix, schema = as_matrix(X, dtype), Schema()
-    y = as_array(y)
-    if y.ndim == 2 and y.shape[1] == 1:
+    if as_array(y).shape[1:] == (1,):
         warnings.warn("A column-vector y was passed when a 1d array was expected.", DataConversionWarning, stacklevel=3)
-        y = y[:, 0]
-    if y.ndim != 1 or not len(y):
-        raise InputError(f"y should be a 1d array with one label a row, not of shape {y.shape}")
+    y = label_array(y, len(matrix))
     has_missing = schema.columns is not None and bool(np.isnan(matrix.values).any())
     return Dataset(matrix, *encode(y), checked_weights(sample_weight, len(matrix)), has_missing), schema
 
@@ -73,9 +61,9 @@ def checked_weights(sample_weight: Any, rows: int) -> np.ndarray | None:
 
 def rows_for(model: Model, X: Any, owner: str) -> Matrix:
     columns, dtype = model.schema.columns, model.settings.dtype
-    if columns and _is_frame(X):
-        return _frame_encoder(X).encode(columns, dtype)
-    if columns and any(column.categories is not None for column in columns):
+    if columns and is_frame(X):
+        return encoding.encode(frame_table(X, dtype), columns, dtype)
+    if columns and any(column.type != "number" for column in columns):
         raise InputError(f"{owner} was fitted on a table with text columns, so X must be a data frame")
     matrix = as_matrix(X, dtype, allow_missing=model.fill is not None)
     if matrix.width != model.width:

@@ -106,6 +106,7 @@ class Model:
         """Rows as the learner must get them. Its compiled loops rely on this check of the width."""
         if X.width != self.width:
             raise InputError(f"X has {X.width} features, but the model is expecting {self.width} features as input")
+        X = X.astype(self.settings.dtype)
         X = X if self.columns is None else X.select_columns(self.columns, self._lookup)
         return X if self.fill is None else apply_fill(X, self.fill)
 
@@ -132,7 +133,7 @@ def train(
     progress: Progress | None = None,
     trace: bool = False,
 ) -> Model:
-    data = prepared.filled
+    data = replace(prepared.filled, X=prepared.filled.X.astype(settings.dtype))
     settings = learner.settle(settings, data, {})
     runtime = runtime_on(choose_device(learner, settings, data, 1), settings, progress)
     with exact_products(runtime.device):

@@ -59,7 +59,9 @@ def search_results(search: Search, metric: Metric, folds: int) -> Results:
 def held_back_results(model: Model, X: Matrix, labels: np.ndarray, metric: Metric | None = None) -> Results:
     """On a test file."""
     scores, classes = model.host_scores(X), len(model.classes)
-    confusion = np.bincount(labels * classes + decide(scores), minlength=classes**2).reshape(classes, classes)
+    confusion = np.bincount((labels * classes + decide(scores))[labels >= 0], minlength=classes**2).reshape(
+        classes, classes
+    )
     with np.errstate(invalid="ignore"):
         precision, recall = confusion.diagonal() / confusion.sum(0), confusion.diagonal() / confusion.sum(1)
     results = {

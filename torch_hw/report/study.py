@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from torch_hw.data.matrix import Matrix
-from torch_hw.data.sources import Training
+from torch_hw.data.reading import Training
 from torch_hw.learners import LEARNERS
 from torch_hw.learners.ensemble import CLASSIC_DEPTHS
 from torch_hw.learners.model import Prepared

@@ -5,7 +5,7 @@ import io
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from torch_hw.data.labels import label_value
+from torch_hw.data.spelling import meaning
 from torch_hw.report.results import is_number
 
 _LONGEST_NAME = 24
@@ -51,7 +51,7 @@ def markdown_table(rows: Sequence[Sequence[str]]) -> str:
 
 def spreadsheet_safe(text: str) -> str:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    return "'" + text if text.startswith(tuple("=+-@\t\r")) and isinstance(label_value(text), str) else text
+    return "'" + text if text.startswith(tuple("=+-@\t\r")) and isinstance(meaning(text), str) else text
 
 
 def csv_text(rows: Iterable[Iterable[Any]]) -> str:

@@ -82,6 +82,7 @@ def search(
     team: Team = ALONE,
 ) -> Search:
     data, first = prepared.data, candidates[0].settings
+    data = replace(data, X=data.X.astype(first.dtype))
     rows, sizes = (
         np.concatenate([folds.rows for folds in plan]),
         np.concatenate([np.diff(folds.starts) for folds in plan]),

@@ -3,15 +3,16 @@
 import random
 import re
 import unicodedata
+from collections.abc import Sequence
 from string import ascii_lowercase
 from typing import Any
 
 import numpy as np
 
+from torch_hw.data.formats.libsvm import IndexedRows
 from torch_hw.data.labels import Labels
-from torch_hw.data.libsvm import IndexedRows
 from torch_hw.data.matrix import Matrix
-from torch_hw.runtime import files
+from torch_hw.data.source import Piece, Source, refuse
 from torch_hw.runtime.errors import InputError
 from torch_hw.runtime.files import PathLike
 
@@ -31,20 +32,22 @@ def name_features(name: str) -> list[int]:
     return [at * _SYMBOLS + ascii_lowercase.find(letter) % _SYMBOLS + 1 for at, letter in enumerate(letters)]
 
 
-def parse_badges(content: bytearray, path: PathLike, dtype: str) -> IndexedRows:
+def parse_badges(pieces: Sequence[Piece], name: str, dtype: str) -> IndexedRows:
     marks: list[str | None] = []
     indices = []
-    for number, line in enumerate(re.split(r"\r\n?|\n", files.decode(content, path)), 1):
+    for number, line in (
+        numbered for piece in pieces for numbered in enumerate(piece.text(name).split("\n"), piece.line)
+    ):
         if not (line := line.strip()) or line.startswith("#"):
             continue
         match = _LINE.fullmatch(line)
         if not match or (marks and bool(match[1]) != bool(marks[0])):
             wanted = "a name alone, as on the first line" if marks and not marks[0] else "+ or -, a space and a name"
-            raise InputError(f"{path}, line {number}: expected {wanted}, but found {line[:40]!r}")
+            refuse(name, number, f"expected {wanted}, but found {line[:40]!r}")
         marks.append(match[1])
         indices += name_features(match[2])
     if not marks:
-        raise InputError(f"{path}: the file has no rows")
+        refuse(name, None, "the file has no rows")
     indptr = np.arange(len(marks) + 1) * 2 * _LETTERS
     X = Matrix.csr((len(marks), FEATURES + 1), np.ones(len(indices), dtype), np.array(indices), indptr)
     if not marks[0]:
@@ -53,7 +56,7 @@ def parse_badges(content: bytearray, path: PathLike, dtype: str) -> IndexedRows:
     return IndexedRows(X, Labels.from_text(spellings.tolist(), codes))
 
 
-def generated_badges(part: str) -> bytearray:
+def generated_badges(part: str) -> bytes:
     """The built-in "train" or "test" file, of made-up names.
 
     A badge is + when at least two of these hold: the first name's second letter is a vowel; the last
@@ -75,12 +78,17 @@ def generated_badges(part: str) -> bytearray:
         first, last = word(), word()
         held = (first[1] in vowels) + (last[0] <= "m") + ((first[2] in vowels) == (last[2] in vowels))
         lines.append(f"{'+' if held >= 2 else '-'} {first.title()} {last.title()}\n")
-    return bytearray("".join({"train": lines[:_TRAIN_ROWS], "test": lines[_TRAIN_ROWS:]}[part]).encode())
+    return "".join({"train": lines[:_TRAIN_ROWS], "test": lines[_TRAIN_ROWS:]}[part]).encode()
+
+
+def built_in(part: str) -> Source:
+    return Source(f"built-in badges ({part})", content=generated_badges(part))
 
 
 def load_badges(path: PathLike | None = None, part: str = "train") -> tuple[Any, np.ndarray | None]:
     """A raw badges file as SciPy CSR and labels of +1 and -1. With no path, the built-in "train" or "test"."""
     if part not in ("train", "test"):
         raise InputError(f"part must be train or test, not {part!r}")
-    rows = parse_badges(generated_badges(part) if path is None else files.read_bytes(path), path or part, "float64")
+    source = built_in(part) if path is None else Source(path)
+    rows = parse_badges(list(source.pieces()), source.name, "float64")
     return rows.aligned(1, FEATURES)[0].to_scipy(), rows.y
