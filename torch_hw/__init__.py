@@ -3,20 +3,23 @@
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
-# Exports load on first use, so that the scripts never pay for scikit-learn or pandas.
+# Exports load on first use, so that the scripts never pay for scikit-learn or Polars.
 _HOMES = {
     "LinearSVM": "estimators.classifiers",
+    "KernelSVM": "estimators.classifiers",
     "KernelPerceptron": "estimators.classifiers",
     "NaiveBayes": "estimators.classifiers",
     "TreeEnsembleSVM": "estimators.classifiers",
     "load_model": "estimators.classifiers",
     "GridSearch": "estimators.grid_search",
+    "AutoClassifier": "estimators.auto",
+    "InputError": "runtime.errors",
     "load_libsvm": "data.formats.libsvm",
     "save_libsvm": "data.formats.libsvm",
     "load_badges": "data.formats.badges",
-    "analyse_threshold": "report.threshold",
+    "analyse_threshold": "report.threshold_function",
 }
 __all__ = list(_HOMES)
 

@@ -1,216 +1,170 @@
-"""The `train` and `cv` commands."""
+"""The `train`, `cv` and `repeat` commands."""
 
 import argparse
-import hashlib
-import platform
+import os
+import shlex
+import sys
 import time
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
-from typing import Any
-
-import numba
-import numpy as np
-import scipy
-import torch
+from itertools import islice
 
 from torch_hw import __version__
-from torch_hw.cli import flags
-from torch_hw.cli.console import progress_bar
-from torch_hw.data.formats.badges import built_in
-from torch_hw.data.matrix import Matrix
-from torch_hw.data.options import TableOptions
-from torch_hw.data.reading import Training, read_labelled, read_training
-from torch_hw.data.source import Source
-from torch_hw.learners import LEARNERS
-from torch_hw.learners.base import Learner
-from torch_hw.learners.model import Model, Prepared
-from torch_hw.learners.model import train as train_model
-from torch_hw.learners.options import options_of
-from torch_hw.report.results import Results, held_back_results, model_results, search_results
+from torch_hw.cli import flags, main
+from torch_hw.cli.console import Parser
+from torch_hw.cli.inputs import Inputs, input_words
+from torch_hw.cli.record import write_run
+from torch_hw.learners import LEARNERS, training
+from torch_hw.learners.base import Axes
+from torch_hw.learners.options import MACHINE_SETTINGS, options_of
+from torch_hw.report.held_out import held_out_csv, scores_csv
+from torch_hw.report.results import Results, comparison, search_results
 from torch_hw.report.summary import summary
-from torch_hw.report.text import csv_text
+from torch_hw.report.trace import trace_lines, trace_results
 from torch_hw.runtime import files, notes, team
-from torch_hw.runtime.context import named_device
+from torch_hw.runtime.context import share_of
+from torch_hw.runtime.devices import named_device
 from torch_hw.runtime.errors import InputError
-from torch_hw.search.engine import TIE_DIGITS, Search, search
-from torch_hw.search.grid import Axes, candidates_of, checked_axes, with_default_axes
+from torch_hw.runtime.progress import progress_bar
+from torch_hw.search.advice import advise, finer_grid
+from torch_hw.search.engine import Search, search
+from torch_hw.search.grid import Request
 from torch_hw.search.metrics import Metric
+from torch_hw.search.race import Entry, Race, checked_budget, race
 from torch_hw.search.splits import make_folds
+from torch_hw.search.task import Task
+from torch_hw.search.thresholds import checked_threshold
 from torch_hw.store import runs
-from torch_hw.store.model_file import portable_settings, save_model
 from torch_hw.store.runs import RunFolder
 
-
-@dataclass(frozen=True)
-class _Request:
-    """A learner with the flags that apply to it."""
-
-    learner: Learner[Any]
-    settings: Any
-    axes: Axes
-
-    @classmethod
-    def of(cls, learner: Learner[Any], given: Axes) -> "_Request":
-        own = {name: values for name, values in given.items() if name in options_of(learner.settings)}
-        settings = learner.settings.checked({name: values[0] for name, values in own.items()})
-        if settings.device != "auto":
-            named_device(settings.device)
-        axes = {
-            name: values
-            for name, values in own.items()
-            if len(values) > 1 or (name in learner.lane_settings and values != ["auto"])
-        }
-        return cls(learner, settings, checked_axes(learner, axes))
+_SECONDS_TO_WRITE = 0.4  # of a budget, kept for the run's files
 
 
-@dataclass(frozen=True)
-class _Inputs:
-    training: Training
-    test: tuple[Matrix, np.ndarray] | None
-    record: dict[str, Any]  # each file's name and hash
+def _parse(arguments: Sequence[str], program: str, searching: bool) -> tuple[argparse.Namespace, Axes]:
+    args, given = flags.parse(arguments, program, searching)
+    args.command, args.started, args.earlier = [program, *arguments], time.perf_counter(), None
+    named_device(given.get("device", ["auto"])[0])
+    return args, given
 
-    @classmethod
-    def read(cls, args: argparse.Namespace, settings: Any) -> "_Inputs":
-        source = built_in("train") if args.train is None else Source(args.train, args.encoding)
-        table = TableOptions(
-            args.label, args.ignore, args.text, getattr(args, "group", None), args.words, (), args.header, args.dates
-        )
-        # In LIBSVM's layout for a precomputed kernel, index 0 is the row's number and no feature.
-        base = getattr(settings, "kernel", None) == "precomputed"
-        training, test = read_training(source, settings.dtype, args.format, table, base), None
-        record = {"train": {"file": source.name, "sha256": source.digest}}
-        if args.test is not None or args.train is None:
-            source = built_in("test") if args.test is None else Source(args.test, args.encoding)
-            test, record["test"] = (
-                read_labelled(source, training.schema, training.data.X.width, settings.dtype),
-                {"file": source.name, "sha256": source.digest},
-            )
-        return cls(training, test, record)
+
+def _read(args: argparse.Namespace, given: Axes, request: Request) -> tuple[Inputs, Results]:
+    """With, for a repeated run, whether its data has changed."""
+    inputs = Inputs.read(args, request.settings, given.get("kernel") == ["precomputed"])
+    if args.earlier is None:
+        return inputs, {}
+    changed = [
+        own["file"] for part, own in inputs.record.items() if own["sha256"] != args.earlier.get(part, {}).get("sha256")
+    ]
+    for name in changed:
+        notes.note(f"{name} has changed since that run, so the result may differ")
+    return inputs, {"data_changed": bool(changed)}
+
+
+def _show(args: argparse.Namespace, results: Results) -> None:
+    print(runs.to_json(results) if args.json else "\n".join([*trace_lines(results.get("trace", [])), summary(results)]))
 
 
 def train(arguments: Sequence[str], program: str) -> None:
-    args, given = flags.parse(arguments, program, searching=False)
-    request, started = _Request.of(LEARNERS[args.model], given), time.perf_counter()
+    _train(*_parse(arguments, program, searching=False))
+
+
+def _train(args: argparse.Namespace, given: Axes) -> None:
+    request = Request.of(LEARNERS[args.model], given)
+    if args.trace < 0:
+        raise InputError(f"--trace takes a number of steps, not {args.trace}")
     with RunFolder(args.out, f"train-{args.model}") as folder:
-        inputs = _Inputs.read(args, request.settings)
-        prepared = Prepared.of(inputs.training.data, request.learner)
-        with progress_bar("training") as progress:
-            model = train_model(
-                request.learner, request.settings, prepared, inputs.training.schema, progress, trace=True
+        inputs, found = _read(args, given, request)
+        job = request.learner, request.settings
+        prepared = training.Prepared.of(inputs.training.data, inputs.training.schema, *job)
+        if args.trace:
+            found["trace"] = trace_results(
+                islice(training.reference_steps(*job, prepared), args.trace), inputs.training.rows
             )
-        results = _write_run(folder, [program, *arguments], args, inputs, model, {}, None, started)
-    print(runs.to_json(results) if args.json else summary(results))
+        with progress_bar("training") as progress:
+            model = training.train(*job, prepared, progress, curve=True)
+        results = write_run(folder, args, inputs, model, found, None)
+    _show(args, results)
 
 
 def cv(arguments: Sequence[str], program: str) -> None:
-    args, given = flags.parse(arguments, program, searching=True)
-    started = time.perf_counter()
+    _cv(*_parse(arguments, program, searching=True))
+
+
+def _cv(args: argparse.Namespace, given: Axes) -> None:
+    requests = [Request.of(LEARNERS[name], given) for name in (LEARNERS if args.model == "all" else [args.model])]
+    budget = checked_budget(args.time_budget)
     with team.join() as ranks, notes.silenced(not ranks.leads):
-        requests = [_Request.of(LEARNERS[name], given) for name in (LEARNERS if args.model == "all" else [args.model])]
         with RunFolder(args.out, f"cv-{args.model}") if ranks.leads else nullcontext() as folder:
-            inputs = _Inputs.read(args, requests[0].settings)
-            metric = Metric.named(args.metric, inputs.training.data.classes, args.positive)
-            searches, folds = _search_all(requests, args, inputs, metric, ranks)
-            if folder is None:
+            inputs, found = _read(args, given, requests[0])
+            data, schema = inputs.training.data, inputs.training.schema
+            metric = Metric.named(args.metric, data.classes, args.positive)
+            threshold = checked_threshold(args.threshold, metric)
+            folds = make_folds(args.folds, data, requests[0].settings.random_state, inputs.training.groups)
+            task = Task(data, schema, [folds], metric, threshold, ranks)
+            with progress_bar("searching", ranks.leads) as progress:
+                if args.model == "all" or budget:
+                    deadline = budget and (main.process_start or args.started) + budget - _SECONDS_TO_WRITE * (
+                        1 + 5 * args.plot + len(data) / 2e5
+                    )
+                    result = race(requests, task, deadline, progress, curve=True)
+                else:
+                    best = search(requests, task, share_of(progress, 0.9))
+                    result = Race(
+                        [Entry(requests[0], best)],
+                        best,
+                        best.refit(share_of(progress, 0.1), curve=True) if folder else None,
+                    )
+            if folder is None or result.model is None:
                 return
-            best = max(searches, key=lambda result: result.means[result.best].round(TIE_DIGITS))
-            best.note_edges()
-            found = search_results(best, metric, folds)
+            advise(result.best, flags.typed)
+            found |= search_results(result.best) | _next_steps(args, given, result.best)
             if args.model == "all":
-                found["comparison"] = [_headline(result) for result in searches]
-            files.write(folder.file(runs.SCORES), _scores_csv(searches))
-            with progress_bar("refitting") as progress:
-                model = best.refit(inputs.training.schema, progress, trace=True)
-            results = _write_run(folder, [program, *arguments], args, inputs, model, found, metric, started)
-    print(runs.to_json(results) if args.json else summary(results))
-
-
-def _search_all(
-    requests: list[_Request], args: argparse.Namespace, inputs: _Inputs, metric: Metric, ranks: team.Team
-) -> tuple[list[Search], int]:
-    """Every learner's search on the same folds, and the number of those."""
-    data = inputs.training.data
-    folds = make_folds(args.folds, data, requests[0].settings.random_state, inputs.training.groups)
-    searches, obstacle = [], ValueError()
-    for request in requests:
-        learner, prepared = request.learner, Prepared.of(data, request.learner)
-        try:
-            grids = with_default_axes(learner, request.settings, prepared.filled, request.axes)
-            candidates = candidates_of(learner, request.settings, prepared.filled, grids)
-            task = (
-                inputs.record["train"]["sha256"],
-                inputs.training.schema,
-                metric,
-                grids,
-                portable_settings(request.settings),
+                found["comparison"] = comparison(result)
+            files.write(
+                folder.file(runs.SCORES), scores_csv([entry.search for entry in result.entries if entry.search])
             )
-            ranks.agree(hashlib.sha256(repr(task).encode() + folds.owners.tobytes()).digest())
-            with progress_bar(f"searching {learner.name}", ranks.leads) as progress:
-                searches.append(search(learner, prepared, candidates, [folds], metric, progress, ranks))
-        except InputError as error:
-            # Alone, a comparison can go on without one learner. Ranks must not fall out of step.
-            if len(requests) == 1 or ranks.size > 1:
-                raise
-            obstacle = error
-            notes.note(f"{learner.name} is left out: {error}")
-    if not searches:
-        raise obstacle
-    return searches, len(folds)
+            with files.atomic(folder.file(runs.HELD_OUT)) as file:
+                file.writelines(
+                    text.encode() for text in held_out_csv(result.best, inputs.training.rows, inputs.training.kept)
+                )
+            results = write_run(folder, args, inputs, result.model, found, metric)
+        _show(args, results)
+        sys.stdout.flush()
 
 
-def _headline(result: Search) -> Results:
-    best = result.best
+def _next_steps(args: argparse.Namespace, given: Axes, best: Search) -> Results:
+    """The command that trains the winner again, and the flags for a finer grid around it."""
+    own = {
+        name: values
+        for name, values in given.items()
+        if name in options_of(best.learner.settings) and name not in MACHINE_SETTINGS
+    }
+    winner = own | {name: [value] for name, value in best.winner.params.items()}
+    words = ["python", "train.py", *input_words(args), *["--model", best.learner.name] * (best.learner.name != "svm")]
+    model = f"--model {best.learner.name} " * (args.model == "all")
     return {
-        "model": result.learner.name,
-        "cv_score": result.means[best],
-        "cv_std": result.deviations[best],
-        "params": result.candidates[best].params,
+        "command": f"{shlex.join(words)} {flags.typed(winner)}".strip(),
+        "finer": model + flags.typed(finer_grid(best)),
     }
 
 
-def _scores_csv(searches: Sequence[Search]) -> str:
-    names = list(dict.fromkeys(name for result in searches for c in result.candidates for name in c.point | c.params))
-    count = searches[0].fold_scores.shape[1]
-    rows: list[list[Any]] = [
-        ["model", *names, "mean", "std", *([f"fold_{n + 1}" for n in range(count)] if count > 1 else ["pooled"])]
-    ]
-    for result in searches:
-        numbers = np.column_stack([result.means, result.deviations, result.fold_scores]).tolist()
-        for candidate, row in zip(result.candidates, numbers):
-            rows.append([result.learner.name, *map((candidate.point | candidate.params).get, names), *row])
-    return csv_text(rows)
-
-
-def _write_run(
-    folder: RunFolder,
-    command: list[str],
-    args: argparse.Namespace,
-    inputs: _Inputs,
-    model: Model,
-    found: Results,
-    metric: Metric | None,
-    started: float,
-) -> Results:
-    results = {"run": str(folder.path)} | model_results(model, inputs.training.data) | found
-    if inputs.test:
-        results |= held_back_results(model, *inputs.test, metric)
-    results["seconds"] = round(time.perf_counter() - started, 3)
-    versions = {"torch_hw": __version__, "python": platform.python_version()}
-    versions |= {module.__name__: str(module.__version__) for module in (torch, np, numba, scipy)}
-    record = {
-        "command": command,
-        "model": model.learner.name,
-        "seed": model.settings.random_state,
-        "settings": model.settings.as_dict(),
-    }
-    folder.write_json(
-        runs.SETTINGS, record | {"device": str(model.runtime.device), "data": inputs.record, "versions": versions}
-    )
-    if args.plot:
-        from torch_hw.report.plots import save_run_plots  # matplotlib loads only when asked for
-
-        save_run_plots(results, folder.file)
-    folder.write_json(runs.METRICS, results)
-    save_model(model, folder.file(runs.MODEL))  # last, so that a folder with a model is a whole run
-    return results
+def repeat(arguments: Sequence[str], program: str) -> None:
+    parser = Parser(program, "Run again what a run folder records, into a new one, and say if its data has changed.")
+    parser.add_argument("run", metavar="RUN", help="a run folder of train or cv")
+    parser.add_argument("--out", metavar="DIR", help="the new run folder (default: a new one under runs/)")
+    parser.add_argument("--json", action="store_true", help="print the results as one JSON object")
+    own = parser.read(arguments)
+    with runs.stored(own.run, runs.SETTINGS) as record:
+        (earlier_program, *words), data, version = (
+            map(str, record["command"]),
+            record["data"],
+            record["versions"]["torch_hw"],
+        )
+        paths = {part: data[part].get("path", "") for part in ("train", "test") if part in data}
+    searching = "cv" in earlier_program
+    args, given = _parse(words, earlier_program, searching)
+    args.out, args.json, args.earlier = own.out, own.json, data
+    vars(args).update({part: path for part, path in paths.items() if os.path.isfile(path)})
+    if version != __version__:
+        notes.note(f"that run was made by version {version}, whose defaults may differ; see the changelog")
+    (_cv if searching else _train)(args, given)

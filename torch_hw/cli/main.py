@@ -5,20 +5,26 @@ import io
 import os
 import signal
 import sys
+import time
 from collections.abc import Sequence
 from importlib import import_module
 from typing import NoReturn
 
 from torch_hw import __version__
 from torch_hw.runtime.errors import InputError
+from torch_hw.runtime.notes import printable
 
+process_start: float | None = None  # by `time.perf_counter`, where a command is the whole process
 _COMMANDS = {
     "train": ("fit", "train one model"),
     "cv": ("fit", "search settings by cross-validation, and refit the best"),
-    "predict": ("stored", "print a label for each row of a file"),
-    "transform": ("stored", "write an ensemble's tree votes as a libSVM file"),
+    "predict": ("apply", "print a label for each row of a file"),
+    "explain": ("explain", "rank the input columns by importance, or show what decided one row"),
+    "transform": ("apply", "write an ensemble's tree votes as a libSVM file"),
+    "export": ("stored", "write a model as ONNX, or a linear SVM in LIBLINEAR's format"),
     "report": ("stored", "print a run's summary and draw its plots"),
-    "export": ("stored", "write a linear SVM in LIBLINEAR's format"),
+    "runs": ("stored", "list and compare runs"),
+    "repeat": ("fit", "run again what a run folder records"),
     "study": ("study", "run the whole badges study and write its report"),
 }
 _USAGE = "\n".join(
@@ -58,7 +64,7 @@ def main(arguments: Sequence[str], program: str | None = None) -> int:
 
 
 def _fail(message: str) -> int:
-    print("error:", " ".join(message.splitlines()), file=sys.stderr)
+    print("error:", printable(" ".join(message.splitlines())), file=sys.stderr)
     return 1
 
 
@@ -78,6 +84,8 @@ def _stop(number: int, _: object) -> NoReturn:
 
 def run(command: str | None = None) -> NoReturn:
     """The entry point of `torch-hw` and, with a command, of train.py and cv.py."""
+    global process_start
+    process_start = time.perf_counter()
     signal.signal(signal.SIGINT, _stop)
     signal.signal(signal.SIGTERM, _stop)
     if isinstance(sys.stdout, io.TextIOWrapper):

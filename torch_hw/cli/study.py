@@ -1,16 +1,19 @@
 """The `study` command."""
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
 from torch_hw.cli.console import Parser
+from torch_hw.cli.flags import typed
 from torch_hw.data.formats.badges import built_in
 from torch_hw.data.reading import read_labelled, read_training
 from torch_hw.data.source import Source
+from torch_hw.learners.base import Axes
 from torch_hw.learners.options import Settings, check_value
 from torch_hw.report import study_text
-from torch_hw.report.study import Study, run_study
+from torch_hw.report.study import SEEDS, Study, run_study
 from torch_hw.report.text import aligned
 from torch_hw.runtime import files
 from torch_hw.runtime.errors import InputError
@@ -37,7 +40,7 @@ def _draw(result: Study, folder: RunFolder) -> None:
 
     for name, results in study_text.grid_plots(result).items():
         plots.save(plots.heat_map, folder.file(name), results)
-    curves = {name: results["curve"]["values"] for name, results in study_text.svm_runs(result).items()}
+    curves = {name: results["curve"] for name, results in study_text.svm_runs(result).items()}
     plots.save(plots.curves, folder.file(study_text.OBJECTIVE_PLOT), curves, "objective")
 
 
@@ -53,14 +56,24 @@ def study(arguments: Sequence[str], program: str) -> None:
         "--out", metavar="DIR", help="the report's folder, new or empty (default: a new one under runs/)"
     )
     parser.add_argument("--seed", type=int, default=Settings.random_state, help="(default: %(default)s)")
+    parser.add_argument("--seeds", type=int, default=SEEDS, metavar="N", help="for the spread (default: %(default)s)")
     parser.add_argument("--json", action="store_true", help="print the results as one JSON object")
     parser.add_argument("--no-plot", dest="plot", action="store_false", help="leave out the pictures")
     args = parser.read(arguments)
     seed = check_value(Settings, "random_state", args.seed)
+    if not 1 <= (seeds := args.seeds) <= 1000:
+        raise InputError(f"--seeds must be from 1 to 1,000, not {seeds}")
     with RunFolder(args.out, "study") as folder:
         train, test = _sources(args.folder)
         training = read_training(train, _DTYPE)
-        result = run_study(training, read_labelled(test, training.schema, training.data.X.width, _DTYPE), seed, _DTYPE)
+
+        def command(learner: str, given: Axes) -> str:
+            inputs = [] if args.folder is None else [train.name, "--test", test.name]
+            return f"{shlex.join(['python', 'cv.py', *inputs, '--model', learner])} {typed(given)}"
+
+        result = run_study(
+            training, read_labelled(test, training.schema, training.data.X.width, _DTYPE), seed, _DTYPE, seeds, command
+        )
         if args.plot:
             _draw(result, folder)
         record = {"run": str(folder.path), "sha256": {"train": train.digest, "test": test.digest}} | asdict(result)

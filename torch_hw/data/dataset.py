@@ -1,9 +1,9 @@
 """Training rows with their labels, and the folds that hold some of them out."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from torch_hw.data.matrix import Matrix
 from torch_hw.runtime.errors import InputError
 
 MOST_ROWS = 2**31 - 1
+Value = TypeVar("Value")
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,14 +22,20 @@ class Dataset:
     classes: np.ndarray
     weights: np.ndarray | None = None  # float64, one a row
     has_missing: bool = False  # whether X holds NaN, to be filled from each fold's training rows
-    memo: dict[Any, Any] = field(default_factory=dict, init=False)  # what learners have measured of X
+    origin: np.ndarray | None = None  # each row's place among those that the user gave, if some are left out
+    _memo: dict[Hashable, Any] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
         if len(self.labels) != len(self.X):
             raise InputError(f"inconsistent numbers of samples: X has {len(self.X)} rows and y {len(self.labels)}")
         if len(self.X) > MOST_ROWS:
             raise InputError(f"{len(self.X):,} rows are past the limit of {MOST_ROWS:,}; use a sample")
-        check_classes(self.classes, len(self.labels))
+
+    @classmethod
+    def checked(cls, *fields: Any, **named: Any) -> "Dataset":
+        data = cls(*fields, **named)
+        check_classes(data.classes, len(data))
+        return data
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -36,6 +43,19 @@ class Dataset:
     @property
     def outputs(self) -> int:
         return output_count(len(self.classes))
+
+    def remember(self, key: Hashable, measure: Callable[[], Value]) -> Value:
+        """Something about these rows that is worked out only once."""
+        if key not in self._memo:
+            self._memo[key] = measure()
+        return self._memo[key]
+
+    def take(self, rows: np.ndarray) -> "Dataset":
+        weights, origin = (
+            None if self.weights is None else self.weights[rows],
+            rows if self.origin is None else self.origin[rows],
+        )
+        return Dataset(self.X.take(rows), self.labels[rows], self.classes, weights, self.has_missing, origin)
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +103,15 @@ class Folds:
         starts = self.starts[span.start : span.stop + 1]
         owners = np.where(inside, self.owners - span.start, -1).astype(np.int32)
         return Folds(owners, self.rows[self.slots(span)], starts - starts[0])
+
+    def among(self, rows: np.ndarray) -> "Folds":
+        """The same folds over only these rows, less any fold that then holds nothing out."""
+        places = np.full(len(self.owners), -1)
+        places[rows] = np.arange(len(rows))
+        held = places[self.rows]
+        sizes = np.bincount(self.fold_of_slot[held >= 0], minlength=len(self))
+        numbers = np.append(np.where(sizes, np.sign(sizes).cumsum() - 1, -1), -1).astype(np.int32)
+        return Folds(numbers[self.owners[rows]], held[held >= 0], np.append(0, sizes[sizes > 0].cumsum()))
 
     def one_by_one(self) -> Iterator[tuple["Folds", slice]]:
         """Each fold alone, with its slots."""

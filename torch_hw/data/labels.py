@@ -137,8 +137,13 @@ def signs(classes: int) -> np.ndarray:
     return np.array([[-1.0], [1.0]]) if classes == 2 else 2 * np.eye(classes) - 1
 
 
-def output_count(classes: int) -> int:
-    return 1 if classes == 2 else classes
+def class_pairs(classes: int) -> np.ndarray:
+    """[pairs, 2]: (0, 1), (0, 2) and so on. The later class of a pair is the positive one."""
+    return np.column_stack(np.triu_indices(classes, 1))
+
+
+def output_count(classes: int, pairs: bool = False) -> int:
+    return classes * (classes - 1) // 2 if pairs or classes == 2 else classes
 
 
 def decide(scores: np.ndarray) -> np.ndarray:

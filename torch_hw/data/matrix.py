@@ -39,6 +39,13 @@ class Matrix:
         return cls(shape, _plain(values, values.dtype), _plain(indices, index_type), _plain(indptr, np.int64))
 
     @classmethod
+    def indicators(cls, shape: tuple[int, int], indices: np.ndarray, indptr: np.ndarray, dtype: DTypeLike) -> "Matrix":
+        """Sparse rows of ones, whose values take no memory."""
+        matrix = cls(shape, np.broadcast_to(np.ones((), dtype), len(indices)), indices, indptr)
+        vars(matrix)["all_ones"] = True
+        return matrix
+
+    @classmethod
     def from_scipy(cls, matrix: Any) -> "Matrix":
         return cls.csr(matrix.shape, matrix.data, matrix.indices, matrix.indptr)
 
@@ -73,10 +80,15 @@ class Matrix:
 
     @property
     def arrays(self) -> tuple[Any, Any, Any, int]:
-        """(indptr, indices, values, width) for a compiled loop: see `loops.rows`."""
+        """(indptr, indices, values, width) for a compiled loop: see `data.rows`."""
         if not self.sparse:
             return None, None, self.values.reshape(-1), self.width
         return self.indptr, self.indices.view(np.uint32), None if self.all_ones else self.values, self.width
+
+    def row_sums(self) -> np.ndarray:
+        if not self.sparse:
+            return self.values.sum(1, np.float64)
+        return np.diff(np.append(0, np.cumsum(self.values, dtype=np.float64))[self.indptr])
 
     def with_values(self, values: np.ndarray) -> "Matrix":
         return Matrix(self.shape, values, self.indices, self.indptr)

@@ -18,6 +18,7 @@ class TableOptions:
     keep: Sequence[str] = ()
     header: bool = True
     dates: str | None = None  # the order of day and month, where a column cannot settle it
+    weight: str | None = None
 
     def __bool__(self) -> bool:
         return not self.header or any(getattr(self, item.name) for item in fields(self) if item.name != "header")

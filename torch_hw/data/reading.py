@@ -86,7 +86,7 @@ def read_training(
     precomputed: bool = False,
 ) -> Training:
     format = format or guess_format(source) or ("table" if options else "libsvm")
-    groups, kept = None, {}
+    groups, weights, kept = None, None, {}
     labels: Labels | None
     if format in _TABLES:
         (table,) = tables.read_tables(source, format, dtype, options)
@@ -94,6 +94,12 @@ def read_training(
         assert options.label
         rows, labels = tables.labelled_rows(table, options.label, options.label in options.text)
         table = table if len(rows) == len(table) else table.take(rows)
+        if options.weight:
+            weights = tables.row_weights(table, options.weight)
+            heavy = np.flatnonzero(weights)
+            cells = Cells.among(labels.codes[heavy], labels.names)
+            labels = replace(Labels.from_text(cells.texts, cells.codes, exact=True), merged=labels.merged)
+            table, rows, weights = table.take(heavy), rows[heavy], weights[heavy]
         columns, ids = tables.learn_columns(table, options)
         X, kept = encode(table, columns, dtype), {name: table.cells(name) for name in options.keep or ids[:1]}
         schema = Schema("table", None, 1, options.label, columns, len(table.names) if table.is_numbered else None)
@@ -125,7 +131,9 @@ def read_training(
     if labels.merged:
         note(f"{source.name}: the labels read {listing(labels.merged)}")
     try:
-        data = Dataset(X, labels.codes, labels.classes, has_missing=format not in ("libsvm", "badges") and X.has_nan)
+        data = Dataset.checked(
+            X, labels.codes, labels.classes, weights, has_missing=format not in ("libsvm", "badges") and X.has_nan
+        )
     except InputError as error:
         refuse(source.name, None, str(error))
     return Training(data, replace(schema, label_names=labels.names), rows, groups, kept)

@@ -18,9 +18,13 @@ class Schema:
     columns: list[Column] | None = None
     numbered: int | None = None  # the number of columns, if the table had no header
 
+    def feature_name(self, feature: int) -> str:
+        """Where there are no columns: its index in a libSVM file, or else as scikit-learn would name it."""
+        return str(feature + self.base) if self.label_names and self.format != "arrays" else f"x{feature}"
+
     def feature_names(self, width: int) -> list[str]:
         if self.columns is None:
-            return [f"x{index}" for index in range(width)]
+            return list(map(self.feature_name, range(width)))
         return [name for column in self.columns for name in column.features]
 
     @cached_property

@@ -92,8 +92,9 @@ def resolve_options(table: Table, options: TableOptions, format: str) -> TableOp
         flag: [column_named(table, name, f"--{flag}") for name in getattr(options, flag)]
         for flag in ("ignore", "text", "words", "keep")
     }
+    weight = options.weight and column_named(table, options.weight, "--sample-weight")
     group = options.group and column_named(table, options.group, "--group")
-    return replace(options, label=column_named(table, label, "--label"), group=group, **lists)  # type: ignore[arg-type]
+    return replace(options, label=column_named(table, label, "--label"), group=group, weight=weight, **lists)  # type: ignore[arg-type]
 
 
 def labelled_rows(table: Table, name: str, exact: bool = False, known: Sequence[str] = ()) -> tuple[np.ndarray, Labels]:
@@ -131,9 +132,24 @@ def labelled_rows(table: Table, name: str, exact: bool = False, known: Sequence[
     return rows, Labels.from_text(texts, (np.cumsum(is_class) - 1)[cells.codes[rows]], exact)
 
 
+def row_weights(table: Table, name: str) -> np.ndarray:
+    column = Number.learn(table, name, TableOptions())
+    weights = (table.values(name) if name in table.plain else column.read(table, name)[table.texts[name].codes]).astype(
+        float
+    )
+    for row in np.flatnonzero(~(weights >= 0) | np.isinf(weights))[:1]:
+        table.refuse(row, f"the weight in column {name!r} must be a number of 0 or more")
+    if not weights.any():
+        table.refuse(None, f"every weight in column {name!r} is 0")
+    return weights
+
+
 def learn_columns(table: Table, options: TableOptions) -> tuple[list[Column], list[str]]:
     """The features of a training file, and the names of its id columns."""
-    skipped, forced = {options.label, options.group, *options.ignore, *options.keep}, {*options.text, *options.words}
+    skipped, forced = (
+        {options.label, options.group, options.weight, *options.ignore, *options.keep},
+        {*options.text, *options.words},
+    )
     kinds = {
         name: column_type(table, name, options)
         for name in table.names

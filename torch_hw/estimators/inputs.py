@@ -8,19 +8,16 @@ import torch
 from sklearn.exceptions import DataConversionWarning
 
 from torch_hw.data import encoding
+from torch_hw.data.columns import Number
 from torch_hw.data.dataset import Dataset
-from torch_hw.data.encoding import column_type
 from torch_hw.data.formats.frames import frame_table, is_frame
-from torch_hw.data.labels import encode, label_array
+from torch_hw.data.labels import as_array, encode, label_array
 from torch_hw.data.matrix import Matrix, as_matrix
 from torch_hw.data.options import TableOptions
 from torch_hw.data.schema import Schema
-from torch_hw.learners.model import Model
+from torch_hw.runtime.arrays import Floats, Ints
 from torch_hw.runtime.errors import InputError
-
-
-def as_array(values: Any) -> np.ndarray:
-    return values.detach().cpu().numpy() if isinstance(values, torch.Tensor) else np.asarray(values)
+from torch_hw.runtime.notes import listing
 
 
 def like_input(values: np.ndarray | torch.Tensor, X: Any) -> Any:
@@ -30,23 +27,15 @@ def like_input(values: np.ndarray | torch.Tensor, X: Any) -> Any:
     return as_array(values)
 
 
-def training_data(X: Any, y: Any, sample_weight: Any, dtype: str) -> tuple[Dataset, Schema]:
+def training_labels(y: Any, rows: int) -> np.ndarray:
     if y is None:
         raise InputError("a classifier requires y to be passed, but the target y is None")
-    if is_frame(X):
-        table, options = frame_table(X, dtype), TableOptions()
-        columns = [column_type(table, name, options).learn(table, name, options) for name in table.names]
-        matrix, schema = encoding.encode(table, columns, dtype), Schema("table", columns=columns)
-    else:
-        matrix, schema = as_matrix(X, dtype), Schema()
     if as_array(y).shape[1:] == (1,):
-        warnings.warn("A column-vector y was passed when a 1d array was expected.", DataConversionWarning, stacklevel=3)
-    y = label_array(y, len(matrix))
-    has_missing = schema.columns is not None and bool(np.isnan(matrix.values).any())
-    return Dataset(matrix, *encode(y), checked_weights(sample_weight, len(matrix)), has_missing), schema
+        warnings.warn("A column-vector y was passed when a 1d array was expected.", DataConversionWarning, stacklevel=4)
+    return label_array(y, rows)
 
 
-def checked_weights(sample_weight: Any, rows: int) -> np.ndarray | None:
+def checked_weights(sample_weight: Any, rows: int) -> Floats | None:
     if sample_weight is None:
         return None
     weights = as_array(sample_weight).astype(np.float64)
@@ -59,13 +48,56 @@ def checked_weights(sample_weight: Any, rows: int) -> np.ndarray | None:
     return weights
 
 
-def rows_for(model: Model, X: Any, owner: str) -> Matrix:
-    columns, dtype = model.schema.columns, model.settings.dtype
-    if columns and is_frame(X):
-        return encoding.encode(frame_table(X, dtype), columns, dtype)
-    if columns and any(column.type != "number" for column in columns):
+def training_data(
+    X: Any, y: Any, sample_weight: Any, dtype: str, classes: np.ndarray | None = None
+) -> tuple[Dataset, Schema]:
+    """Rows of weight 0 are left out before anything is learned."""
+    rows = frame_table(X, dtype) if is_frame(X) else as_matrix(X, dtype)
+    labels, weights, origin = training_labels(y, len(rows)), checked_weights(sample_weight, len(rows)), None
+    if weights is not None and not weights.all():
+        origin = np.flatnonzero(weights)
+        rows, labels, weights = rows.take(origin), labels[origin], weights[origin]
+    schema, options = Schema(), TableOptions()
+    if not isinstance(rows, Matrix):
+        columns = [encoding.column_type(rows, name, options).learn(rows, name, options) for name in rows.names]
+        if not any(column.width for column in columns):
+            raise InputError("X has no column that could be a feature")
+        rows, schema = encoding.encode(rows, columns, dtype), Schema("table", columns=columns)
+    has_missing = schema.columns is not None and rows.has_nan
+    if classes is None:
+        return Dataset.checked(rows, *encode(labels), weights, has_missing, origin), schema
+    return Dataset(rows, declared_codes(labels, classes), classes, weights, has_missing, origin), schema
+
+
+def codes_among(labels: np.ndarray, classes: np.ndarray) -> Ints:
+    """Each label's index into the classes, or -1."""
+    codes, found = encode(labels)
+    if isinstance(found[0], str) != isinstance(classes[0], str):
+        raise InputError("y and the training labels must both be text or both be numbers")
+    places = {label: at for at, label in enumerate(classes.tolist())}
+    return np.array([places.get(label, -1) for label in found.tolist()], np.int32)[codes]
+
+
+def declared_codes(labels: np.ndarray, classes: np.ndarray) -> Ints:
+    if ((codes := codes_among(labels, classes)) < 0).any():
+        raise InputError(
+            f"y has the label {labels[codes.argmin()]!s}, which is not among the declared classes {{{listing(classes)}}}"
+        )
+    return codes
+
+
+def rows_like(X: Any, schema: Schema, width: int, dtype: str, allow_missing: bool, owner: str) -> Matrix:
+    """Later rows, read as the training rows were."""
+    if not isinstance(X, np.ndarray) and is_frame(X):
+        table = frame_table(X, dtype)
+        if schema.columns:
+            return encoding.encode(table, schema.columns, dtype)
+        if isinstance(X, dict | list | tuple):
+            raise InputError(f"{owner} was fitted without column names, so X cannot be given by name")
+        X = encoding.encode(table, [Number(name) for name in table.names], dtype).values
+    elif schema.columns and not all(isinstance(column, Number) for column in schema.columns):
         raise InputError(f"{owner} was fitted on a table with text columns, so X must be a data frame")
-    matrix = as_matrix(X, dtype, allow_missing=model.fill is not None)
-    if matrix.width != model.width:
-        raise InputError(f"X has {matrix.width} features, but {owner} is expecting {model.width} features as input")
+    matrix = as_matrix(X, dtype, allow_missing)
+    if matrix.width != width:
+        raise InputError(f"X has {matrix.width} features, but {owner} is expecting {width} features as input")
     return matrix

@@ -1,1 +1,1 @@
-"""Transforms learned from training rows: filling, scaling, kernels and trees."""
+"""What is learned of the columns of training rows: statistics, fills and scaling. And kernels."""

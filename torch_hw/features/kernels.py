@@ -9,8 +9,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from torch_hw.runtime.errors import InputError
+
 NAMES = ("rbf", "poly", "linear", "precomputed")
+LARGEST_SAFE_EXPONENT = 300  # gamma * |x|^2 up to which float32 distances give K to about 1e-4
 KernelFunction = Callable[[Tensor, Tensor], Tensor]
+Finish = tuple[float, float, float]  # gamma, coef0, and the degree or 0 for RBF
 
 
 class Kernel(NamedTuple):
@@ -22,13 +26,19 @@ class Kernel(NamedTuple):
     coef0: float = 0.0
 
     @property
-    def numbers(self) -> tuple[float, float, float]:
-        """The finish, for `loops.kernel_rows`."""
+    def numbers(self) -> Finish:
+        """The finish, for compiled loops."""
         return self.gamma, self.coef0, 0.0 if self.name == "rbf" else float(self.degree)
 
-    def finish(self, base: Tensor, out: Tensor | None = None) -> Tensor:
+    def base(self, A: Tensor, B: Tensor) -> Tensor:
+        if not callable(self.name):
+            return (A * A).sum(1, keepdim=True) + (B * B).sum(1) - 2 * A @ B.T if self.name == "rbf" else A @ B.T
+        values = torch.as_tensor(self.name(A, B))
+        if values.shape != (wanted := (A.shape[0], B.shape[0])):
+            raise InputError(f"a kernel must return [rows of A, rows of B] = {wanted}, not {tuple(values.shape)}")
+        return values.to(A)
+
+    def finish(self, base: Tensor) -> Tensor:
         if self.name == "rbf":
-            return torch.mul(base, -self.gamma, out=out).exp_()
-        if self.name == "poly":
-            return torch.mul(base, self.gamma, out=out).add_(self.coef0).pow_(self.degree)
-        return base
+            return torch.exp(-self.gamma * base)
+        return (self.gamma * base + self.coef0) ** self.degree if self.name == "poly" else base

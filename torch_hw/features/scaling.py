@@ -1,128 +1,145 @@
-"""Column scaling, learned from training rows: x becomes (x - shift) * factor."""
+"""The rules by which a scaling is learned from training rows."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 
-from torch_hw.data.dataset import Dataset, Folds
+from torch_hw.data.dataset import Dataset
 from torch_hw.data.matrix import Matrix
-from torch_hw.loops.columns import ColumnStats, column_stats
-from torch_hw.runtime import threads
-from torch_hw.runtime.context import aligned_zeros
-from torch_hw.runtime.errors import InputError
-from torch_hw.runtime.jit import jit
+from torch_hw.features.scaler import Scaler
+from torch_hw.features.statistics import (
+    ColumnStats,
+    column_stats,
+    limited_stats,
+    outlier_limits,
+    spread_rows,
+    whole_stats,
+)
+from torch_hw.runtime.arrays import Bools, Floats, Ints
 
 MODES = ("auto", "none", "standard", "maxabs")
+OFFSETS = "offsets"  # a mode for learners that no shift changes: only what float32 could not hold comes off
+_FAR = 300  # spreads from zero, past which a shift needs float64
+_FAR_OFFSET = 1e4
+_FEWEST_SHARING = 12  # columns
 
 
-@dataclass(frozen=True, eq=False)
-class Scaler:
-    shift: np.ndarray  # in the data's type
-    factor: np.ndarray
+class Scaling(NamedTuple):
+    """What is asked for."""
 
-    def apply(self, X: Matrix) -> Matrix:
-        centred = np.flatnonzero(self.shift) if X.sparse else ()
-        if not X.sparse or len(centred) > X.width / 2:
-            values, scaled = X.to_dense().values, aligned_zeros(X.shape, self.shift.dtype)
-            threads.over_range(
-                lambda a, b: _scale(values[a:b], self.shift, self.factor, scaled[a:b]), len(X), scaled.size
-            )
-            return Matrix.dense(scaled)
-        if len(centred):
-            indptr = np.arange(len(X) + 1) * len(centred)
-            shifts = sp.csr_matrix((np.tile(self.shift[centred], len(X)), np.tile(centred, len(X)), indptr), X.shape)
-            X = Matrix.from_scipy(X.to_scipy() - shifts)
-        factors = self.factor[X.indices]
-        return X.with_values(np.multiply(factors, X.values, out=factors))
+    mode: str
+    dtype: str
+    centre: bool = True  # whether "auto" may shift columns
+    keep_sparse: bool = False  # whether columns of mostly zeros stay unshifted, where no shift changes the model
+    open_ended: bool = False  # whether more rows will come, in which a constant column may vary
 
 
-@jit
-def _scale(values: Any, shift: Any, factor: Any, scaled: Any) -> None:
-    for row in range(values.shape[0]):
-        for column in range(values.shape[1]):
-            scaled[row, column] = (values[row, column] - shift[column]) * factor[column]
+class Learned(NamedTuple):
+    scaler: Scaler | None  # None if it would change nothing
+    stats: ColumnStats  # of the rows before scaling, with outliers limited
+
+    @property
+    def spread(self) -> tuple[float, float]:
+        """The mean squared length of a scaled row, and the total variance of the scaled columns."""
+        stats, scaler = self.stats, self.scaler
+        shift, factor = (0.0, 1.0) if scaler is None else (scaler.shift, scaler.factor.astype(float))
+        variance = float((stats.variance * factor**2).sum())
+        return variance + float((((stats.mean - shift) * factor) ** 2).sum()), variance
 
 
-def scaled(X: Matrix, scaler: Scaler | None) -> Matrix:
-    return X if scaler is None else scaler.apply(X)
-
-
-def whole_stats(data: Dataset) -> ColumnStats:
-    if "stats" not in data.memo:
-        data.memo["stats"] = column_stats(data.X)
-    return data.memo["stats"]
-
-
-def _needs_none(data: Dataset, mode: str) -> bool:
+def needs_none(data: Dataset, mode: str) -> bool:
     """Whether no choice of rows could call for scaling."""
-    if "short rows" not in data.memo and mode == "auto" and not data.X.all_ones:
-        data.memo["short rows"] = _has_short_rows(data.X)
-    return mode == "none" or (mode != "standard" and data.X.all_ones) or (mode == "auto" and data.memo["short rows"])
+    if mode == "none" or (mode != "standard" and data.X.all_ones):
+        return True
+    return mode == "auto" and data.X.sparse and has_unit_rows(data)
 
 
-def _has_short_rows(X: Matrix) -> bool:
-    """Sparse rows of about unit length, as tf-idf gives, were scaled with care: columns must keep their weights."""
-    if not X.sparse or abs(X.values).max(initial=0) > 1 or np.count_nonzero(X.values == 1) > len(X) / 2:
+def has_unit_rows(data: Dataset) -> bool:
+    """Rows of unit length, as tf-idf and embeddings have, were scaled with care: columns must keep their weights."""
+    return data.remember("unit rows", lambda: _has_unit_rows(data.X))
+
+
+def _has_unit_rows(X: Matrix) -> bool:
+    values = X.take(spread_rows(np.arange(len(X)), 64)).values
+    if X.width < _FEWEST_SHARING or abs(values).max(initial=0) > 1:
         return False
-    return 0.5 <= np.einsum("i,i->", X.values, X.values, dtype=float) / len(X) <= 1.5
+    if not X.sparse:
+        return bool((abs(np.square(values).sum(1) - 1) < 0.02).mean() > 0.9)
+    rows = min(64, len(X))
+    return np.count_nonzero(values == 1) <= rows / 2 and 0.5 <= np.square(values).sum() / rows <= 1.5
 
 
-def learn_scaler(data: Dataset, mode: str, centre: bool, rows: np.ndarray | None = None) -> Scaler | None:
-    """The scaling for `rows`, or None if it would change nothing. `centre` lets "auto" shift columns."""
-    if _needs_none(data, mode):
-        return None
-    if rows is not None:
-        return _scaler(column_stats(data.X, rows), mode, centre, data.X.values.dtype)
-    if (mode, centre) not in data.memo:
-        data.memo[mode, centre] = _scaler(whole_stats(data), mode, centre, data.X.values.dtype)
-    return data.memo[mode, centre]
+def learn_scaling(data: Dataset, scaling: Scaling, rows: Ints | None = None) -> Learned:
+    if rows is None:
+        return data.remember(scaling, lambda: _learn(data, scaling, whole_stats(data), None))
+    return _learn(data, scaling, column_stats(data.X, rows), rows)
 
 
-def _scaler(stats: ColumnStats, mode: str, centre: bool, dtype: np.dtype) -> Scaler | None:
-    if not np.isfinite(stats.mean_square).all():
-        raise InputError("a feature has values past the limit of 1e150; rescale it")
-    deviation, largest = np.sqrt(stats.variance), np.maximum(-stats.low, stats.high)
-    if mode == "standard":
-        shift, size = stats.mean, deviation
-    elif mode == "maxabs":
-        shift, size = np.zeros_like(largest), largest
-    else:
-        # A column that is mostly zeros is never shifted, so sparse data stays sparse.
-        full = stats.filled > 0.5
-        in_unit_range = (largest <= 1) & np.where(
-            full, (stats.high - stats.low >= 0.5) | (largest == 1), largest >= 0.01
+def row_length(data: Dataset, scaling: Scaling) -> float:
+    """The mean squared length of a scaled row."""
+    if data.X.all_ones and needs_none(data, scaling.mode):
+        return data.X.row_size
+    return data.remember(("row length", scaling), lambda: learn_scaling(data, scaling).spread[0])
+
+
+def _learn(data: Dataset, scaling: Scaling, stats: ColumnStats, rows: Ints | None) -> Learned:
+    if needs_none(data, scaling.mode):
+        return Learned(None, stats)
+    limits, zeros = None, np.zeros(data.X.width)
+    if scaling.mode == "standard":
+        shift, size = stats.mean, np.where(stats.is_constant, 1, np.sqrt(stats.variance))
+    elif scaling.mode == "maxabs":
+        shift, size = zeros, np.maximum(-stats.low, stats.high)
+    elif scaling.mode == OFFSETS:
+        far = abs(stats.pivot) > _FAR_OFFSET * stats.typical
+        shift, size = (
+            np.where(far & (stats.pivot != 1), stats.pivot, 0),
+            np.where(far & stats.is_constant & (stats.moved > 0), np.inf, 1),
         )
-        standard = (abs(stats.mean) <= 0.5) & (deviation >= 0.5) & (deviation <= 2) & full
-        changes = ~(in_unit_range | standard)
-        if not changes.any():
-            return None
-        typical_nonzero = np.sqrt(stats.mean_square / np.maximum(stats.filled, 1e-300))
-        shift = np.where(changes & full & centre, stats.mean, 0)
-        size = np.where(changes, np.where(full & centre, deviation, typical_nonzero), 1)
-    factor = 1 / np.where(size > np.finfo(dtype).tiny, size, 1)
-    return Scaler(shift.astype(dtype), factor.astype(dtype)) if shift.any() or (factor != 1).any() else None
+    else:
+        if (limits := outlier_limits(data.X, stats, rows)) is not None:
+            stats = limited_stats(data.X, stats, limits, rows)
+        shift, size = _auto(data, stats, scaling)
+    if scaling.keep_sparse and data.X.sparse:
+        shift = np.where(stats.pivot == 0, 0, shift)
+    factor = 1 / np.where(size > 1e-300, size, 1)
+    if limits is None and not shift.any() and (factor == 1).all():
+        return Learned(None, stats)
+    blurs = (abs(shift) * np.where(stats.is_constant & (factor == 0), 0, factor) > _FAR) | (factor > 1e30)
+    dtype = "float64" if blurs.any() or scaling.mode == OFFSETS else scaling.dtype
+    return Learned(
+        Scaler(shift.astype(dtype), factor.astype(dtype), None if limits is None else limits.astype(dtype)), stats
+    )
 
 
-def spread_after_scaling(data: Dataset, mode: str, centre: bool) -> tuple[float, float]:
-    """The mean squared length of a scaled row, and the total variance of the scaled columns."""
-    stats, scaler = whole_stats(data), learn_scaler(data, mode, centre)
-    shift, factor = (0.0, 1.0) if scaler is None else (scaler.shift, scaler.factor.astype(float))
-    variance = float((stats.variance * factor**2).sum())
-    return variance + float((((stats.mean - shift) * factor) ** 2).sum()), variance
+def _auto(data: Dataset, stats: ColumnStats, scaling: Scaling) -> tuple[Floats, Floats]:
+    """Each column's shift and size. Neither its unit nor its origin changes what a measurement becomes."""
+    measured = ~(stats.is_indicator | stats.is_constant)
+    # A column that is mostly one value, as a rule zero, has that value at zero, so that sparse rows stay sparse.
+    full = stats.moved > 0.5
+    shift = np.where(full, stats.mean, stats.pivot) * scaling.centre
+    square = stats.variance + (stats.mean - shift) ** 2
+    # Its size is between its deviation, which would blow rare values up, and that of its other values.
+    size = np.sqrt(
+        square / np.where(full | ((shift == 0) & (stats.pivot != 0)), 1, np.maximum(stats.moved, 1e-12) ** POWER)
+    )
+    if has_unit_rows(data) or _share_a_unit(stats, measured):
+        size = np.full_like(size, np.sqrt(square[measured].mean()) if measured.any() else 1)
+    shift, size = np.where(measured, shift, 0), np.where(measured, size, 1)
+    constant = stats.is_constant & (stats.pivot != 0)
+    if scaling.centre:
+        shift = np.where(constant, stats.pivot, shift)
+    # With no intercept, a constant column is the user's own.
+    return shift, np.where(constant, np.inf if scaling.centre and not scaling.open_ended else abs(stats.pivot), size)
 
 
-def scaled_groups(data: Dataset, folds: Folds, mode: str, centre: bool) -> Iterator[tuple[Matrix, Folds, slice]]:
-    """Folds that share a scaling, with the rows under it and their slots. Runs of unscaled folds are one group."""
-    unscaled_from = 0
-    for fold in range(0 if _needs_none(data, mode) else len(folds)):
-        if scaler := learn_scaler(data, mode, centre, folds.training_rows(fold)):
-            for X, span in ((data.X, slice(unscaled_from, fold)), (scaler.apply(data.X), slice(fold, fold + 1))):
-                if span.start < span.stop:
-                    yield X, folds.subset(span), folds.slots(span)
-            unscaled_from = fold + 1
-    if unscaled_from < len(folds):
-        span = slice(unscaled_from, len(folds))
-        yield data.X, folds.subset(span), folds.slots(span)
+POWER = 0.5
+
+
+def _share_a_unit(stats: ColumnStats, measured: Bools) -> bool:
+    """Whether most measurements fill exactly one range, which holds all the others, as pixels do."""
+    low, high = stats.low[measured], stats.high[measured]
+    return len(low) >= _FEWEST_SHARING and np.mean((low == low.min()) & (high == high.max())) > 0.5 and SHARE
+
+
+SHARE = True

@@ -1,10 +1,15 @@
-"""Naive Bayes: the score of a class is log P(class) + the sum over columns of log P(value | class).
+"""Naive Bayes: the score of a class is  log P(class) + the sum over columns of log P(value | class).
 
-Rows are counted once. A fold's training counts are the total less its own, and every smoothing value
-is a broadcast over them.
+With n the weight of a class's rows, and s and ss the weighted sums of a column's values and of their squares:
+
+    Bernoulli     P(x > 0) = (s + alpha) / (n + 2 alpha),  where s counts the values above 0
+    multinomial   P(x) = ((s + alpha) / (the sum of s + alpha over the columns)) ** x
+    Gaussian      mean = s / n,  variance = ss / n - mean² + a floor
+
+So training is only the sums in `count`. A fold's sums are the total less its own, and smoothing is a broadcast.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,298 +17,292 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torch_hw.backends.base import Backend
 from torch_hw.data.dataset import Dataset, Folds
-from torch_hw.data.labels import class_weights, output_count
+from torch_hw.data.labels import class_weights
 from torch_hw.data.matrix import Matrix
-from torch_hw.features.scaling import whole_stats
-from torch_hw.learners import options
-from torch_hw.learners.base import Learner, Scorer, State, StateReader
-from torch_hw.learners.likelihoods import KINDS, Bernoulli, Discrete, Gaussian, Likelihood, Multinomial, as_table
-from torch_hw.loops.columns import add_rows
-from torch_hw.loops.products import linear_scores
-from torch_hw.loops.softmax import log_softmax
+from torch_hw.learners import column_kinds, options
+from torch_hw.learners.base import Axes, Learner, Seconds, Size
+from torch_hw.learners.column_kinds import BY_COLUMN, WIDE
+from torch_hw.learners.likelihoods import Likelihood, as_table, likelihood, log_prior
+from torch_hw.learners.linear import copy_into
+from torch_hw.learners.options import is_auto, or_auto
+from torch_hw.modules.base import Fitted, Shape, Tensors
+from torch_hw.modules.bayes import TERM_COUNTS, Likelihoods, Terms, joint_scores, normalised, pieces
 from torch_hw.runtime import memory, threads
-from torch_hw.runtime.context import Runtime, host
+from torch_hw.runtime.arrays import Floats, Ints, host
 from torch_hw.runtime.errors import InputError
+from torch_hw.runtime.memory import MAIN
 
-_IMPOSSIBLE = -1e30  # the log-prior of a class with no training rows; finite, so that sums stay numbers
-_DENSE_VALUES_A_PIECE, _SPARSE_VALUES_A_PIECE = 1 << 18, 1 << 22
-_SCORES_A_PIECE = 1 << 19
-_TABLES_AT_ONCE = 5
-_WIDE = 1 << 12  # sparse columns, past which a search skips those that it can
+
+def count(X: Tensor, y: Tensor, weights: Tensor, classes: int) -> Tensor:
+    sums = X.new_zeros(classes, X.shape[1])
+    for x, label, weight in zip(X, y, weights):
+        sums[label] += weight * x
+    return sums
+
+
+_TABLES_AT_ONCE, _MOST_TABLE_BYTES, _CELLS_A_PIECE = 5, 1 << 28, 1 << 22
+_MOST_CELLS_IN_A_PRODUCT = 64
+_AXES: Axes = {
+    "alpha": [0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0],
+    "var_smoothing": [1e-9, 1e-6, 1e-3, 0.01, 0.1],
+}
+_SMOOTHING = options.number("a number from 1e-14 to 1e14", lambda value: 1e-14 <= value <= 1e14)
 
 
 @dataclass(eq=False, repr=False)
 class BayesSettings(options.Settings):
     kind: str = options.option(
-        "auto", options.one_of("auto", *KINDS), "auto (by column), bernoulli, multinomial or gaussian"
+        "auto",
+        options.one_of("auto", *TERM_COUNTS, *BY_COLUMN),
+        "auto (counts or mixed), bernoulli, multinomial or gaussian",
     )
-    alpha: float = options.option(1.0, options.NOT_NEGATIVE, "added to every Bernoulli and multinomial count")
-    var_smoothing: float = options.option(
-        1e-9,
-        options.number("a number from 1e-14 to 1e14", lambda value: 1e-14 <= value <= 1e14),
-        "share of the largest column variance that is added to every Gaussian variance",
+    alpha: Any = options.option("auto", or_auto(options.NOT_NEGATIVE), "added to every Bernoulli and multinomial count")
+    var_smoothing: Any = options.option(
+        "auto", or_auto(_SMOOTHING), "sets the floor that is added to every Gaussian variance"
     )
-    class_weight: Any = options.class_weight()
 
 
-def _likelihoods(data: Dataset, kind: str) -> list[Likelihood]:
-    if ("likelihoods", kind) not in data.memo:
-        data.memo["likelihoods", kind] = _choose_likelihoods(data, kind)
-    return data.memo["likelihoods", kind]
+def _sums(X: Matrix, cells: Ints, weights: Floats | None, size: int, backend: Backend) -> Tensor:
+    """`count` as one reduction, where a row's cell stands for its fold and class."""
+    dtype = backend.precise
+    if X.sparse and not backend.is_literal:
+        lengths = np.diff(X.indptr)
+        places = backend.tensor(
+            np.repeat((cells * X.width).astype(np.int32 if size * X.width < 2**31 else np.int64), lengths) + X.indices
+        )
+        values = None if X.all_ones else backend.tensor(X.values, dtype)
+        if weights is not None:
+            values = backend.tensor(np.repeat(weights, lengths), dtype) * (1 if values is None else values)
+        if values is None or values.is_cpu:
+            return torch.bincount(places, values, size * X.width).to(dtype).view(size, X.width)
+        # On CUDA, this alone adds in the same order every time.
+        return values.new_zeros(size * X.width).index_put_((places,), values, accumulate=True).view(size, X.width)
+    rows, y = backend.tensor(X.to_dense().values, dtype), backend.tensor(cells)
+    w = backend.tensor(np.ones(len(X)) if weights is None else weights, dtype)
+    if backend.is_literal:
+        return backend.steps(rows, y, w, size)  # type: ignore[attr-defined]
+    if size <= min(_MOST_CELLS_IN_A_PRODUCT, 4 * X.width):
+        return rows.new_zeros(size, len(X)).scatter_(0, y[None], w[None]) @ rows
+    places = (y[:, None] * X.width + torch.arange(X.width, device=y.device)).flatten()
+    values = (rows if weights is None else rows * w[:, None]).flatten()
+    if values.is_cpu:
+        return torch.bincount(places, values, size * X.width).view(size, X.width)
+    return values.new_zeros(size * X.width).index_put_((places,), values, accumulate=True).view(size, X.width)
 
 
-def _choose_likelihoods(data: Dataset, kind: str) -> list[Likelihood]:
-    X, every_column = data.X, np.arange(data.X.width)
-    if kind == "multinomial" or (kind == "auto" and _are_plainly_counts(X)):
-        return [Multinomial(every_column)]
-    if kind == "bernoulli" or (kind == "auto" and X.all_ones):
-        return [Bernoulli(every_column)]
-    stats = whole_stats(data)
-    real = np.ones(X.width, bool)
-    if kind == "auto":
-        # Within [0, 1], or [-1, 1] with no zeros, only the end points give a mean square equal to the share filled.
-        within = (stats.high <= 1) & ((stats.low >= 0) | ((stats.low >= -1) & (stats.filled == 1)))
-        real = ~(within & (stats.mean_square == stats.filled))
-        filled = stats.filled[real]
-        if real.any() and stats.low.min() >= 0 and _are_counts(X, filled, stats.filled, stats.high):
-            return [Multinomial(every_column)]
-    # Far from zero, sums of squares cancel. Such columns are nearly full, so centring them keeps data sparse.
-    centre = np.where(stats.mean**2 > 4 * stats.variance, stats.mean, 0)[real]
-    parts = [Bernoulli(every_column[~real]), Gaussian(every_column[real], centre if centre.any() else None)]
-    return [part for part in parts if len(part.columns)]
-
-
-def _are_plainly_counts(X: Matrix) -> bool:
-    """Enough for `_are_counts`, and found with no pass over the columns, of which text has very many."""
-    if not X.sparse or X.width <= _WIDE or X.all_ones or X.values.min(initial=0) < 0:
-        return False
-    real = X.values != 1
-    some_real_columns = np.unique(X.indices[:_WIDE][real[:_WIDE]])
-    return int(np.count_nonzero(real)) >= len(real) / 4 and len(some_real_columns) > max(100, 2 * X.row_size)
-
-
-def _are_counts(X: Matrix, filled_real: np.ndarray, filled: np.ndarray, high: np.ndarray) -> bool:
-    """Whether the columns that are not indicators look like word counts or tf-idf, and are no side show."""
-    if filled_real.mean() >= 0.5 or filled_real.sum() < filled.sum() / 4:
-        return False
-    return X.sparse and bool(high.max() <= 1 or len(filled_real) > 100 or (X.values == X.values.round()).all())
-
-
-def _pieces(X: Matrix, rows: int, scores_a_row: int = 1) -> list[slice]:
-    by_values = (_SPARSE_VALUES_A_PIECE if X.sparse else _DENSE_VALUES_A_PIECE) / (1 + X.row_size)
-    return threads.spans(rows, min(int(by_values), _SCORES_A_PIECE // scores_a_row))
-
-
-def _terms(parts: Sequence[Likelihood], X: Matrix) -> Iterator[Matrix]:
-    return (term for part in parts for term in part.terms(X))
-
-
-def _count(
-    parts: Sequence[Likelihood], data: Dataset, rows: Any, groups: np.ndarray, count: int, runtime: Runtime
+def _counts(
+    parts: Sequence[Terms], data: Dataset, rows: Ints | None, groups: Ints, size: int, backend: Backend
 ) -> list[Tensor]:
-    """Every term's sums and then the class sizes, each [count, 1, classes, ...], over `rows` (None for all)."""
-    classes = len(data.classes)
-    widths = [len(part.columns) for part in parts for _ in range(part.term_count)]
-    memory.require(8 * _TABLES_AT_ONCE * classes * sum(widths), "the table of counts", "use fewer features or classes")
-    sums = [runtime.zeros(count * classes, width, dtype=runtime.precise) for width in widths]
+    """Every term's sums and then the class sizes, each [size, 1, classes, ...], over `rows` (None for all)."""
+    classes, columns = len(data.classes), sum(len(part.columns) * TERM_COUNTS[part.kind] for part in parts)
+    memory.require(8 * _TABLES_AT_ONCE * classes * columns, "the table of counts", "use fewer features or classes")
     chosen = slice(None) if rows is None else rows
-    cells = groups.astype(np.int64) * classes + data.labels[chosen]
-    weights = None if data.weights is None else data.weights[chosen]
-    for span in _pieces(data.X, len(cells)):
-        for total, term in zip(sums, _terms(parts, data.X.take(span if rows is None else rows[span]))):
-            add_rows(total, term, cells[span], None if weights is None else weights[span], runtime)
-    sizes = runtime.tensor(np.bincount(cells, weights, count * classes), runtime.precise)
-    return [tensor.view(count, 1, classes, -1) for tensor in (*sums, sizes)]
+    cells, weights = (
+        groups.astype(np.int64) * classes + data.labels[chosen],
+        None if data.weights is None else data.weights[chosen],
+    )
+    sums: list[Tensor] = []
+    for span in pieces(data.X, len(cells), least=size * classes):
+        X, own = data.X.take(span if rows is None else rows[span]), None if weights is None else weights[span]
+        found = [_sums(term, cells[span], own, size * classes, backend) for part in parts for term in part.of(X)]
+        sums = [total.add_(more) for total, more in zip(sums, found)] or found
+    sizes = (
+        _sums(Matrix.dense(np.ones((len(cells), 1))), cells, weights, size * classes, backend)
+        if backend.is_literal
+        else torch.bincount(
+            torch.from_numpy(cells), None if weights is None else torch.from_numpy(weights), size * classes
+        ).to(backend.device, backend.precise)
+    )
+    return [tensor.view(size, 1, classes, -1) for tensor in (*sums, sizes)]
 
 
 def _smoothing(part: Likelihood, candidates: Sequence[BayesSettings], like: Tensor) -> Tensor:
     return like.new_tensor([getattr(settings, part.smoothed_by) for settings in candidates]).view(-1, 1, 1)
 
 
-def _log_prior(sizes: Tensor) -> Tensor:
-    return torch.where(sizes > 1e-12 * sizes.sum(-1, keepdim=True), sizes.log(), _IMPOSSIBLE)
-
-
 def _tables(
     parts: Sequence[Likelihood],
     counts: list[Tensor],
-    data: Dataset,
+    classes: np.ndarray,
     candidates: Sequence[BayesSettings],
     per_class: bool = False,
-    kept: Any = slice(None),
+    kept: Tensor | slice = slice(None),
 ) -> list[Tensor]:
     """One table of `linear_scores` for each term. Unless `per_class`, two classes become their log-odds."""
     if candidates[0].class_weight is not None:
-        weights = class_weights(candidates[0].class_weight, data.classes, host(counts[-1][:, 0, :, 0]))
+        weights = class_weights(candidates[0].class_weight, classes, host(counts[-1][:, 0, :, 0]))
         counts = [tensor * tensor.new_tensor(weights)[:, None, :, None] for tensor in counts]
     *sums, sizes = counts
-    tables, constant = [], _log_prior(sizes[..., 0])
+    tables, constant = [], log_prior(sizes[..., 0])
     for part in parts:
-        own, sums = sums[: part.term_count], sums[part.term_count :]
+        own, sums = sums[: TERM_COUNTS[part.terms.kind]], sums[TERM_COUNTS[part.terms.kind] :]
         forms, part_constant = part.linear_form(own, sizes, _smoothing(part, candidates, sizes), kept)
         tables += forms
         constant = constant + part_constant
-    if len(data.classes) == 2 and not per_class:
+    if len(classes) == 2 and not per_class:
         tables, constant = [table.diff(dim=2) for table in tables], constant.diff(dim=2)
     return [as_table(table, constant * (at == 0)) for at, table in enumerate(tables)]
 
 
-def _joint(
-    parts: Sequence[Likelihood], tables: Sequence[Tensor], X: Matrix, runtime: Runtime, folds: Any = None
-) -> Tensor:
-    first, *others = (linear_scores(term, table, runtime, folds=folds) for term, table in zip(_terms(parts, X), tables))
-    for scores in others:
-        first += scores
-    return first
-
-
-def _normalise(joint: Tensor, out: Tensor, runtime: Runtime) -> None:
-    """Fill [rows, candidates, outputs] `out` with log-odds for two classes, or log-probabilities for more."""
-    joint = joint.view(*out.shape[:2], -1)
-    if out.shape[2] > 1:
-        log_softmax(joint, out, runtime)
-    else:
-        out.copy_(joint if joint.shape[2] == 1 else joint.diff())
+def _likelihoods(parts: Sequence[Terms], settings: BayesSettings, width: int) -> list[Likelihood]:
+    return [likelihood(part, width, adapts=settings.kind not in TERM_COUNTS) for part in parts]
 
 
 class Bayes(Learner[BayesSettings]):
     name = "bayes"
     title = "naive Bayes"
     settings = BayesSettings
+    literal = staticmethod(count)
     lane_settings = ("alpha", "var_smoothing")
-    takes_weights = True
+    cure_for_divergence = "rescale the features"
     scores_are_log_odds = True
     ranks_share_folds = False
-    widest_kept = 1 << 21  # smoothing counts empty columns too, so they stay for as long as is bearable
+    widest_kept = float("inf")  # smoothing counts empty columns too
 
-    def default_axes(self, settings: BayesSettings, data: Dataset) -> dict[str, list[Any]]:
-        axes = {
-            "alpha": [0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0],
-            "var_smoothing": [1e-12, 1e-9, 1e-6, 1e-3, 0.1],
-        }
-        return {part.smoothed_by: axes[part.smoothed_by] for part in _likelihoods(data, settings.kind)}
+    def fit(self, data: Dataset, settings: BayesSettings, backend: Backend, curve: bool) -> Tensors:
+        parts = column_kinds.terms(data, settings.kind)
+        counted = column_kinds.without_typos(data, settings.kind)
+        return self._tensors(
+            parts, _counts(parts, counted, None, np.zeros(len(data), np.int32), 1, backend), data, settings, backend
+        )
+
+    def carry_on(self, module: Fitted | None, data: Dataset, settings: BayesSettings, backend: Backend) -> Tensors:
+        earlier = [module.terms(kind) for kind in module.kinds] if isinstance(module, Likelihoods) else []
+        parts = column_kinds.widened(earlier or column_kinds.terms(data, settings.kind), data.X)
+        counts = _counts(
+            parts, column_kinds.without_typos(data, settings.kind), None, np.zeros(len(data), np.int32), 1, backend
+        )
+        if isinstance(module, Likelihoods):
+            totals = iter(counts)
+            for before, part in zip(earlier, parts):
+                for sums in module.get_buffer(f"{part.kind}_sums"):
+                    next(totals)[0, 0, :, backend.tensor(np.searchsorted(part.columns, before.columns))] += sums
+            next(totals).add_(module.class_count[:, None])
+        return self._tensors(parts, counts, data, settings, backend)
+
+    def _tensors(
+        self, parts: list[Terms], counts: list[Tensor], data: Dataset, settings: BayesSettings, backend: Backend
+    ) -> Tensors:
+        likelihoods = _likelihoods(parts, settings, data.X.width)
+        # A column that training never saw has the weight of one more empty column.
+        has_rest = likelihoods[0].empty > 0 and parts[0].kind != "gaussian"
+        if has_rest:
+            likelihoods[0].empty -= 1
+        padded = [torch.nn.functional.pad(counts[0], (0, 1)), counts[1]] if has_rest else counts
+        tables = _tables(likelihoods, padded, data.classes, [settings])
+        if not all(np.isfinite(host(table)).all() for table in tables):
+            raise InputError("the features' values are too large or too small for naive Bayes; rescale them")
+        tensors = {"class_count": counts[-1].flatten()}
+        if has_rest:
+            tensors[f"{parts[0].kind}_rest"] = torch.nn.functional.pad(tables[0][-2:-1], (0, 0, 0, 0, 0, 1))
+            tables = [torch.cat([tables[0][:-2], tables[0][-1:]])]
+        for part in parts:
+            terms = TERM_COUNTS[part.kind]
+            tensors[f"{part.kind}_columns"] = backend.tensor(part.columns)
+            tensors[f"{part.kind}_sums"], counts = torch.cat(counts[:terms])[:, 0], counts[terms:]
+            tensors[f"{part.kind}_weights"], tables = torch.stack(tables[:terms]), tables[terms:]
+            if part.centre is not None:
+                tensors[f"{part.kind}_centre"] = backend.tensor(part.centre)
+        backend.advance(1)
+        return tensors
+
+    def module(self, settings: BayesSettings, shape: Shape, tensors: Tensors) -> Likelihoods:
+        return Likelihoods(shape, tensors)
+
+    def held_out_scores(
+        self, data: Dataset, folds: Folds, candidates: Sequence[BayesSettings], backend: Backend, out: Tensor
+    ) -> None:
+        parts = column_kinds.terms(data, candidates[0].kind)
+        likelihoods, discrete = (
+            _likelihoods(parts, candidates[0], data.X.width),
+            len(parts) == 1 and parts[0].kind != "gaussian",
+        )
+        wide = discrete and data.X.sparse and len(parts[0].columns) > WIDE
+        if wide:
+            data = replace(data, X=data.X.select_columns(parts[0].columns))
+            parts = [Terms(parts[0].kind, np.arange(data.X.width), data.X.width)]
+        unweighted = data.weights is None and candidates[0].class_weight is None
+        if discrete and unweighted and len(folds) == len(folds.rows) == (folds.owners >= 0).sum():
+            self._leave_one_out(parts[0], likelihoods[0], data, folds, candidates, backend, out)
+            return
+        counted = data if discrete else column_kinds.without_typos(data, candidates[0].kind)
+        fit_bytes = (
+            8 * _TABLES_AT_ONCE * len(data.classes) * sum(len(part.columns) * TERM_COUNTS[part.kind] for part in parts)
+        )
+        fits, totals = backend.memory.count(fit_bytes, MAIN, _MOST_TABLE_BYTES), None
+        for span in threads.spans(len(folds), 1 if wide else fits // len(candidates)):
+            some = folds.subset(span)
+            if totals is None:
+                counts = _counts(parts, counted, None, some.owners + 1, len(some) + 1, backend)
+                totals, own = [tensor.sum(0) for tensor in counts], [tensor[1:] for tensor in counts]
+            else:
+                held = np.flatnonzero(some.owners >= 0)
+                own = _counts(parts, counted, held, some.owners[held], len(some), backend)
+            training = [total - tensor for total, tensor in zip(totals, own)]
+            # Of wide rows, a fold holds out only a small share of the columns, and needs weights only for those.
+            scoring = [Terms(parts[0].kind, data.X.take(some.rows).used_columns(), data.X.width)] if wide else parts
+            kept = backend.tensor(scoring[0].columns) if wide else slice(None)
+            for chosen in threads.spans(len(candidates), fits):
+                tables, target = (
+                    _tables(likelihoods, training, data.classes, candidates[chosen], kept=kept),
+                    out[folds.slots(span), chosen],
+                )
+                for piece in pieces(data.X, len(some.rows), target[0].numel()):
+                    joint = joint_scores(
+                        scoring, tables, data.X.take(some.rows[piece]), backend, some.fold_of_slot[piece]
+                    )
+                    copy_into(target[piece], normalised(joint.view(target[piece].shape)))
+            backend.advance(len(some) / len(folds))
+
+    def _leave_one_out(
+        self,
+        terms: Terms,
+        part: Likelihood,
+        data: Dataset,
+        folds: Folds,
+        candidates: Sequence[BayesSettings],
+        backend: Backend,
+        out: Tensor,
+    ) -> None:
+        """Leaving a row out changes only its own class's score, and at the cost of its non-zeros."""
+        sums, sizes = counts = _counts([terms], data, None, np.zeros(len(data), np.int32), 1, backend)
+        for chosen in backend.memory.spans(len(candidates), _TABLES_AT_ONCE * sums.nbytes, MAIN):
+            some = candidates[chosen]
+            tables, alpha = _tables([part], counts, data.classes, some, per_class=True), _smoothing(part, some, sums)
+            for span in threads.spans(
+                len(folds), int(_CELLS_A_PIECE / len(some) / (data.X.row_size + len(data.classes)))
+            ):
+                X, labels = data.X.take(folds.rows[span]), backend.tensor(data.labels[folds.rows[span]], torch.int64)
+                joint = joint_scores([terms], tables, X, backend).view(len(X), len(some), -1)
+                own = part.own_class_without_row(terms.of(X)[0], labels, sums, sizes, alpha, backend)
+                joint[torch.arange(len(X), device=backend.device), :, labels] = (
+                    own + log_prior(sizes.flatten() - 1)[labels, None]
+                )
+                out[span, chosen] = normalised(joint.diff() if len(data.classes) == 2 else joint)
+                backend.advance(len(X) * len(some) / (len(folds) * len(candidates)))
+
+    def default_grids(self, settings: BayesSettings, data: Dataset) -> list[Axes]:
+        kinds = column_kinds.plausible_kinds(data) if is_auto(settings.kind) else [settings.kind]
+        grids = []
+        for kind in kinds:
+            smoothings = [likelihood(part, 0, adapts=True).smoothed_by for part in column_kinds.terms(data, kind)]
+            grids.append(({"kind": [kind]} if len(kinds) > 1 else {}) | {name: _AXES[name] for name in smoothings})
+        return grids
+
+    def resolve(self, settings: BayesSettings, data: Dataset, point: dict[str, Any]) -> BayesSettings:
+        settings = replace(settings, **point)
+        settings.alpha = 1.0 if is_auto(settings.alpha) else settings.alpha
+        settings.var_smoothing = 1e-9 if is_auto(settings.var_smoothing) else settings.var_smoothing
+        if is_auto(settings.kind):
+            settings.kind = data.remember("kind", lambda: column_kinds.likelier_kind(data))
+        return settings
 
     def complexity(self, settings: BayesSettings) -> tuple[float, ...]:
         return -settings.alpha, -settings.var_smoothing
 
-    def seconds(self, settings: BayesSettings, data: Dataset, fits: int) -> tuple[float, float]:
+    def seconds(self, candidates: Sequence[BayesSettings], size: Size) -> Seconds:
         # One pass over the rows takes no longer than copying them to a GPU.
-        return data.X.values.size * 1e-9, data.X.values.size * 1e-9
-
-    def fit(self, data: Dataset, settings: BayesSettings, runtime: Runtime, trace: bool) -> State:
-        parts = _likelihoods(data, settings.kind)
-        counts = _count(parts, data, None, np.zeros(len(data), np.int32), 1, runtime)
-        tables, sums = iter(_tables(parts, counts, data, [settings])), iter(counts)
-        state = {"class_count": counts[-1].flatten()}
-        for part in parts:
-            state[f"{part.name}_columns"] = runtime.tensor(part.columns)
-            state[f"{part.name}_sums"] = torch.stack([next(sums)[0, 0] for _ in range(part.term_count)])
-            state[f"{part.name}_weights"] = torch.stack([next(tables) for _ in range(part.term_count)])
-            if part.centre is not None:
-                state[f"{part.name}_centre"] = runtime.tensor(part.centre, runtime.precise)
-            if not np.isfinite(host(state[f"{part.name}_weights"])).all():
-                raise InputError("the features' values are too large or too small for naive Bayes; rescale them")
-        runtime.advance(1)
-        return state
-
-    def scorer(self, state: State, settings: BayesSettings, width: int, runtime: Runtime) -> Scorer:
-        parts: list[Likelihood] = []
-        tables: list[Tensor] = []
-        for name, kind in KINDS.items():
-            if f"{name}_columns" in state:
-                centre = state.get(f"{name}_centre")
-                parts.append(kind(host(state[f"{name}_columns"]), None if centre is None else host(centre)))
-                tables += state[f"{name}_weights"].unbind()
-        outputs = tables[0].shape[-1]
-
-        def scores(X: Matrix) -> Tensor:
-            out = runtime.zeros(len(X), 1, outputs)
-            for span in _pieces(X, len(X), outputs):
-                _normalise(_joint(parts, tables, X.take(span), runtime), out[span], runtime)
-            return out[:, 0]
-
-        return scores
-
-    def held_out_scores(
-        self, data: Dataset, folds: Folds, candidates: Sequence[BayesSettings], runtime: Runtime, out: Tensor
-    ) -> None:
-        parts = _likelihoods(data, candidates[0].kind)
-        wide = data.X.sparse and data.X.width > _WIDE and isinstance(parts[-1], Discrete) and len(data.X.values) > 0
-        if wide:
-            used = data.X.used_columns()
-            parts = [type(parts[-1])(np.arange(len(used)), empty=data.X.width - len(used))]
-            data = replace(data, X=data.X.select_columns(used))
-        unweighted = data.weights is None and candidates[0].class_weight is None
-        if (
-            unweighted
-            and len(folds) == len(folds.rows) == (folds.owners >= 0).sum()
-            and isinstance(parts[-1], Discrete)
-        ):
-            self._leave_one_out(parts[-1], data, folds, candidates, runtime, out)
-            return
-        fit_bytes = 8 * _TABLES_AT_ONCE * len(data.classes) * sum(len(part.columns) * part.term_count for part in parts)
-        fits = max(1, min(runtime.budget // 2, 1 << 28) // fit_bytes)
-        totals = None
-        for span in threads.spans(len(folds), 1 if wide else fits // len(candidates)):
-            some = folds.subset(span)
-            if totals is None:
-                counts = _count(parts, data, None, some.owners + 1, len(some) + 1, runtime)
-                totals, own = [tensor.sum(0) for tensor in counts], [tensor[1:] for tensor in counts]
-            else:
-                held = np.flatnonzero(some.owners >= 0)
-                own = _count(parts, data, held, some.owners[held], len(some), runtime)
-            training = [total - tensor for total, tensor in zip(totals, own)]
-            # Of wide rows, a fold holds out only a small share of the columns, and needs weights only for those.
-            scoring = [type(parts[0])(data.X.take(some.rows).used_columns())] if wide else parts
-            kept = runtime.tensor(scoring[0].columns) if wide else slice(None)
-            for chosen in threads.spans(len(candidates), fits):
-                tables = _tables(parts, training, data, candidates[chosen], kept=kept)
-                target = out[folds.slots(span), chosen]
-                for piece in _pieces(data.X, len(some.rows), target[0].numel()):
-                    joint = _joint(scoring, tables, data.X.take(some.rows[piece]), runtime, some.fold_of_slot[piece])
-                    _normalise(joint, target[piece], runtime)
-            runtime.advance(len(some) / len(folds))
-
-    def _leave_one_out(
-        self,
-        part: Discrete,
-        data: Dataset,
-        folds: Folds,
-        candidates: Sequence[BayesSettings],
-        runtime: Runtime,
-        out: Tensor,
-    ) -> None:
-        """Leaving a row out changes only its own class's score, and at the cost of its non-zeros."""
-        counts = _count([part], data, None, np.zeros(len(data), np.int32), 1, runtime)
-        sums, sizes = counts
-        for chosen in threads.spans(len(candidates), runtime.budget // 2 // (8 * _TABLES_AT_ONCE * sums.numel())):
-            some = candidates[chosen]
-            tables, alpha = _tables([part], counts, data, some, per_class=True), _smoothing(part, some, sums)
-            cells = len(some) * (data.X.row_size + len(data.classes))
-            for span in threads.spans(len(folds), int(_SPARSE_VALUES_A_PIECE / cells)):
-                X, labels = (data.X.take(folds.rows[span]), runtime.tensor(data.labels[folds.rows[span]], torch.int64))
-                joint = _joint([part], tables, X, runtime).view(len(X), len(some), -1)
-                own = part.own_class_without_row(part.terms(X)[0], labels, sums, sizes, alpha, runtime)
-                joint[torch.arange(len(X), device=runtime.device), :, labels] = (
-                    own + _log_prior(sizes.flatten() - 1)[labels, None]
-                )
-                _normalise(joint, out[span, chosen], runtime)
-                runtime.advance(len(X) * len(some) / (len(folds) * len(candidates)))
-
-    def check(self, state: StateReader, settings: BayesSettings, width: int, classes: int) -> None:
-        precise = (
-            torch.float32
-            if "class_count" in state and state.state["class_count"].dtype == torch.float32
-            else torch.float64
-        )
-        state.read("class_count", classes, dtype=precise)
-        present = {name: kind for name, kind in KINDS.items() if f"{name}_columns" in state}
-        if not present:
-            raise InputError("no column has a likelihood")
-        for name, kind in present.items():
-            count = len(state.read_columns(f"{name}_columns", width, name))
-            state.read(f"{name}_sums", kind.term_count, classes, count, dtype=precise)
-            state.read(f"{name}_weights", kind.term_count, count + 1, 1, output_count(classes), dtype=precise)
-            if f"{name}_centre" in state:
-                state.read(f"{name}_centre", count, dtype=precise)
+        seconds = size.rows * (size.row_size * 1e-8 + len(candidates) * size.classes * (1e-8 + size.row_size * 1e-10))
+        return Seconds(seconds, seconds)

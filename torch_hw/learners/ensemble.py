@@ -1,32 +1,102 @@
-"""An SVM over the votes of decision trees, each grown on a random half of the training rows."""
+"""An SVM over the votes of decision trees.
+
+Each tree grows on a random half of the rows. A node tries some of the features, with one random threshold each or
+with all, and takes the split that leaves the least entropy. A row becomes the vector of the trees' ±1 votes,
+and `learners.svm.steps` trains on those.
+"""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import groupby
+from math import log2, sqrt
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from torch_hw.backends.base import Backend
+from torch_hw.backends.lanes import Problem
+from torch_hw.backends.reference import ReferenceBackend
 from torch_hw.data.dataset import Dataset, Folds
-from torch_hw.data.labels import output_count
+from torch_hw.data.labels import class_weights, output_count
 from torch_hw.data.matrix import Matrix
-from torch_hw.features.forest import Forest, vote_features
-from torch_hw.features.growing import grow
-from torch_hw.learners import options, sgd
-from torch_hw.learners.base import Learner, Scorer, State, StateReader
-from torch_hw.runtime import memory, threads
-from torch_hw.runtime.context import Runtime, host
+from torch_hw.features.scaling import OFFSETS, Scaling, learn_scaling
+from torch_hw.features.statistics import column_stats, whole_stats
+from torch_hw.learners import linear, options, sgd, svm
+from torch_hw.learners.base import Axes, Learner, Seconds, Size
+from torch_hw.learners.options import is_auto
+from torch_hw.modules.base import Shape, Tensors, scaler_tensors
+from torch_hw.modules.votes import TreeVotes, tree_inputs, vote_indicators
+from torch_hw.runtime import memory
+from torch_hw.runtime.arrays import Ints, host
+from torch_hw.runtime.errors import InputError
+from torch_hw.runtime.shuffle import Key, draw
+from torch_hw.trees import growing
+from torch_hw.trees.forest import Forest
+from torch_hw.trees.nodes import LEFT, RIGHT, ROOT, Growth, draw_sample
 
-CLASSIC_DEPTHS = (4, 8, 20)
+
+def tree(X: Tensor, y: Tensor, depth: int, growth: Growth, tree_key: Key, key: Key) -> growing.Node:
+    """A node's random numbers come from its `key`, and its children's keys from that."""
+    vote, splits = int(y.bincount().argmax()), []
+    varying = (X.amin(0) < X.amax(0)).nonzero()[:, 0].tolist() if depth and len(y.unique()) > 1 else []
+    chances = {feature: draw(key, feature)[1] for feature in varying}
+    for feature in [f for f in varying if chances[f] <= max(growth.share, min(chances.values()))]:
+        x = X[:, feature]
+        if growth.random:
+            thresholds = [
+                float(np.float32(float(x.min()) + chances[feature] * 4096 % 1 * (float(x.max()) - float(x.min()))))
+            ]
+        else:
+            values = torch.cat([x, x.new_zeros(1)]).unique()
+            thresholds = [
+                middle for middle in (values[:-1] / 2 + values[1:] / 2).tolist() if x.min() < middle < x.max()
+            ]
+        for threshold in thresholds:
+            counts = [y[side].bincount().cpu().double() for side in (x <= threshold, x > threshold)]
+            entropy = float(sum(torch.xlogy(count, count.sum() / count).sum() for count in counts))
+            rank = (
+                chances[feature] if growth.random else draw(~tree_key, 2 * feature + (threshold < 0))[0]
+            )  # breaks ties
+            splits.append((round(entropy, 6), rank, -abs(threshold), feature, threshold))
+    if not splits:
+        return growing.Node(vote)
+    *_, feature, threshold = min(splits)
+    above = X[:, feature] > threshold
+    children = [
+        tree(X[rows], y[rows], depth - 1, growth, tree_key, np.uint64(draw(key, side)[0]))
+        for rows, side in ((~above, LEFT), (above, RIGHT))
+    ]
+    return growing.Node(vote, feature, threshold, children)
+
+
+CLASSIC_DEPTHS, RANDOM_DEPTHS = (4, 8, 20), (6, 12, 40)
+RATES = sgd.Rates((0.01, 1), (0.01, 0.3), (0.1, 0.1))
 _GROWING_SHARE = 0.5  # of the progress bar
-_VOTES_A_PIECE, _FEATURES_A_PIECE = 1 << 25, 1 << 20
+
+
+def _max_features(value: Any) -> Any:
+    if value is None or (isinstance(value, str) and value in ("all", "sqrt", "log2")):
+        return value or "all"
+    if isinstance(value, Integral) and not isinstance(value, bool) and int(value) > 0:
+        return int(value)
+    return options.number("a share above 0 and up to 1, a count, all, sqrt or log2", lambda share: 0 < share <= 1)(
+        value
+    )
 
 
 @dataclass(eq=False, repr=False)
 class _TreeSettings:
     n_trees: int = options.option(100, options.whole(1, 100_000), "number of trees")
-    max_depth: int = options.option(8, options.whole(1, 10_000), "depth limit of each tree")
+    max_depth: Any = options.option("auto", options.or_auto(options.whole(1, 10_000)), "depth limit of each tree")
+    max_features: Any = options.option(
+        0.5, _max_features, "features that a node tries: a share, a count, all, sqrt or log2", kw_only=True
+    )
+    splitter: str = options.option(
+        "random", options.one_of("random", "best"), "random (one threshold a feature) or best", kw_only=True
+    )
 
 
 @dataclass(eq=False, repr=False)
@@ -34,19 +104,20 @@ class EnsembleSettings(sgd.SgdSettings, _TreeSettings):
     """The trees' settings, and then the SVM's."""
 
 
-def forest_of(state: State) -> Forest:
-    return Forest(*(state[f"tree_{part}"] for part in Forest._fields))
+def _share(max_features: Any, width: int) -> float:
+    counts = {"all": width, "sqrt": sqrt(width), "log2": log2(width + 1)}
+    return max_features if isinstance(max_features, float) else min(1.0, counts.get(max_features, max_features) / width)
 
 
-def tree_features(state: State, settings: EnsembleSettings, X: Matrix, runtime: Runtime) -> Tensor:
-    """The rows as the SVM sees them."""
-    (votes,) = forest_of(state).vote(X, [settings.max_depth], runtime)
-    return vote_features(votes, max(2, state["weights"].shape[1]), runtime)
+def _rows(data: Dataset) -> Matrix:
+    return data.remember(
+        "tree rows", lambda: tree_inputs(data.X, learn_scaling(data, Scaling(OFFSETS, "float64")).scaler)
+    )
 
 
 def _require_room(data: Dataset, trees: int, depths: int, copies: int) -> None:
     """For the votes at each depth, and for `copies` of the features made from them."""
-    size = len(data) * trees * (2 * depths + copies * data.outputs * data.X.values.itemsize)
+    size = len(data) * trees * (2 * depths + 8 * copies)
     memory.require(size, "the trees' votes on the training rows", "lower n_trees or use fewer rows")
 
 
@@ -54,96 +125,137 @@ class Ensemble(Learner[EnsembleSettings]):
     name = "ensemble"
     title = "SVM over decision trees"
     settings = EnsembleSettings
+    literal = staticmethod(svm.steps)
     lane_settings = ("max_depth", "C", "rho0")
-    axis_settings = sgd.AXIS_SETTINGS
-    cure_for_divergence = "lower rho0"
+
+    def _grow(
+        self, data: Dataset, rows: Ints | None, settings: EnsembleSettings, backend: Backend
+    ) -> tuple[Forest, Tensor]:
+        chosen = slice(0, len(data)) if rows is None else rows
+        X, labels, classes = _rows(data).take(chosen), data.labels[chosen], len(data.classes)
+        weights = None if data.weights is None else data.weights[chosen]
+        if settings.class_weight:
+            by_class = class_weights(settings.class_weight, data.classes, np.bincount(labels, weights, classes)[None])[
+                0
+            ]
+            weights = by_class[labels] * (1 if weights is None else weights)
+        columns = np.arange(X.width)
+        if (settings.splitter, settings.max_features) != ("best", "all"):  # so that a constant column moves no draw
+            stats = whole_stats(data) if rows is None else column_stats(X)
+            columns = np.flatnonzero(~stats.is_constant) if not stats.is_constant.all() else columns
+        X, share = X.select_columns(columns), _share(settings.max_features, len(columns))
+        entropies = growing.entropy_table((len(X) + 1) // 2)
+        growth = Growth(
+            labels,
+            growing.chances_to_stay(weights),
+            entropies,
+            settings.max_depth,
+            share,
+            settings.splitter == "random",
+            settings.random_state,
+        )
+        if backend.is_literal:
+            forest, gains = (
+                growing.flattened(list(_literal_trees(X, settings.n_trees, growth, backend)), backend),
+                backend.zeros(X.width),
+            )
+        else:
+            forest, gains = growing.grow(X, classes, settings.n_trees, growth, backend)
+        if len(columns) < data.X.width:
+            forest = forest._replace(features=backend.tensor(columns.astype(np.int32)[host(forest.features)]))
+            gains = backend.zeros(data.X.width).index_copy_(0, backend.tensor(columns), gains)
+        return forest, gains
+
+    def _votes(self, votes: Tensor, data: Dataset, backend: Backend) -> Matrix:
+        return vote_indicators(host(votes), len(data.classes), backend.host_dtype)
+
+    def _problem(self, data: Dataset, settings: EnsembleSettings, backend: Backend) -> tuple[Problem, Tensors]:
+        _require_room(data, settings.n_trees, 1, 1)
+        forest, gains = self._grow(data, None, settings, backend.part(_GROWING_SHARE))
+        X = self._votes(backend.votes(forest, _rows(data), [settings.max_depth])[0], data, backend)
+        tensors = {f"tree_{part}": tensor for part, tensor in forest._asdict().items()} | (
+            {} if backend.is_literal else {"gains": gains}
+        )
+        return Problem(X, sgd.lanes(data, Folds.whole(len(data)), [settings], backend), signed=X.sparse), tensors
+
+    def fit(self, data: Dataset, settings: EnsembleSettings, backend: Backend, curve: bool) -> Tensors:
+        problem, tensors = self._problem(data, settings, backend)
+        tensors |= scaler_tensors(learn_scaling(data, Scaling(OFFSETS, "float64")).scaler, backend)
+        return tensors | linear.fit(problem, settings, backend.part(1 - _GROWING_SHARE), curve)
+
+    def module(self, settings: EnsembleSettings, shape: Shape, tensors: Tensors) -> TreeVotes:
+        if is_auto(settings.max_depth):
+            raise InputError("its depth is not a number")
+        return TreeVotes(shape, tensors, settings.n_trees, settings.max_depth)
+
+    def steps(
+        self, data: Dataset, settings: EnsembleSettings, backend: ReferenceBackend, output: int
+    ) -> Iterator[svm.Step]:
+        problem, _ = self._problem(data, settings, backend)
+        return backend.run(backend.features(problem), problem.lanes, output, sgd.schedule(len(data), settings))
+
+    def held_out_scores(
+        self, data: Dataset, folds: Folds, candidates: Sequence[EnsembleSettings], backend: Backend, out: Tensor
+    ) -> None:
+        order = sorted(range(len(candidates)), key=lambda at: candidates[at].max_depth)
+        by_depth = {
+            depth: list(some) for depth, some in groupby((candidates[at] for at in order), lambda s: s.max_depth)
+        }
+        _require_room(data, candidates[0].n_trees, len(by_depth), 2)
+
+        def groups() -> Iterator[linear.Group]:
+            # A shallow tree is the top of the deepest one, so one forest serves every depth.
+            deepest, share = replace(candidates[0], max_depth=max(by_depth)), backend.part(_GROWING_SHARE / len(folds))
+            for fold, slots in folds.one_by_one():
+                (forest, _), first = self._grow(data, fold.training_rows(), deepest, share), 0
+                for votes, some in zip(backend.votes(forest, _rows(data), list(by_depth)), by_depth.values()):
+                    X = self._votes(votes, data, backend)
+                    yield linear.Group(X, X, fold, [], some, out[slots, first : first + len(some)], X.sparse)
+                    first += len(some)
+
+        linear.held_out_scores(groups(), data, len(folds) * len(candidates), backend.part(1 - _GROWING_SHARE))
+        if order != sorted(order):
+            out[:, order] = out.clone()
 
     def _q(self, settings: EnsembleSettings, data: Dataset) -> float:
         """Every feature is ±1, so a row's squared length is their number."""
         return settings.n_trees * data.outputs + settings.fit_intercept
 
-    def default_axes(self, settings: EnsembleSettings, data: Dataset) -> dict[str, list[Any]]:
-        return {"max_depth": list(CLASSIC_DEPTHS)} | sgd.default_axes(settings, len(data), self._q(settings, data))
+    def default_grids(self, settings: EnsembleSettings, data: Dataset) -> list[Axes]:
+        depths = CLASSIC_DEPTHS if settings.splitter == "best" else RANDOM_DEPTHS
+        return [{"max_depth": list(depths)} | sgd.default_axes(settings, len(data), self._q(settings, data), RATES)]
 
-    def settle(self, settings: EnsembleSettings, data: Dataset, point: dict[str, Any]) -> EnsembleSettings:
-        return sgd.settle(settings, point, len(data), lambda settled: self._q(settled, data))
+    def resolve(self, settings: EnsembleSettings, data: Dataset, point: dict[str, Any]) -> EnsembleSettings:
+        settings = sgd.resolve(settings, point, data, lambda resolved: self._q(resolved, data), RATES)
+        if is_auto(settings.max_depth):
+            settings.max_depth = CLASSIC_DEPTHS[1] if settings.splitter == "best" else RANDOM_DEPTHS[-1]
+        return settings
 
     def complexity(self, settings: EnsembleSettings) -> tuple[float, ...]:
         return settings.max_depth, settings.n_trees, settings.C, settings.rho0, settings.epochs
 
-    def seconds(self, settings: EnsembleSettings, data: Dataset, fits: int) -> tuple[float, float]:
-        width = settings.n_trees * data.outputs
-        return sgd.seconds(len(data), width, width, settings.epochs, fits * data.outputs)
+    def seconds(self, candidates: Sequence[EnsembleSettings], size: Size) -> Seconds:
+        trees, depths = candidates[0].n_trees, {settings.max_depth for settings in candidates}
+        levels = min(max(depths), 1.3 * log2(size.rows)) * (1 + size.rows / 3e5)  # larger samples miss the cache
+        growing_seconds = size.folds * trees * size.rows * levels * (6e-9 + size.row_size * 2.5e-10)
+        votes = size._replace(width=trees * output_count(size.classes), row_size=trees * (1 + size.classes / 100))
+        cpu, gpu = linear.seconds(
+            candidates[: -(-len(candidates) // len(depths))], votes._replace(folds=size.folds * len(depths))
+        )
+        return Seconds(cpu + growing_seconds, gpu + growing_seconds / 8)
 
-    def _grow(self, data: Dataset, rows: Any, settings: EnsembleSettings, depth: int, runtime: Runtime) -> Forest:
-        X, labels = data.X.take(rows), data.labels[rows]
-        return grow(X, labels, len(data.classes), settings.n_trees, depth, settings.random_state, runtime)
 
-    def fit(self, data: Dataset, settings: EnsembleSettings, runtime: Runtime, trace: bool) -> State:
-        _require_room(data, settings.n_trees, 1, 1)
-        forest = self._grow(data, slice(0, len(data)), settings, settings.max_depth, runtime.part(_GROWING_SHARE))
-        (votes,) = forest.vote(data.X, [settings.max_depth], runtime)
-        X = Matrix.dense(host(vote_features(votes, len(data.classes), runtime)))
-        state = sgd.fit(X, data, settings, runtime.part(1 - _GROWING_SHARE), trace)
-        return state | {f"tree_{part}": tensor for part, tensor in forest._asdict().items()}
-
-    def scorer(self, state: State, settings: EnsembleSettings, width: int, runtime: Runtime) -> Scorer:
-        forest, weights, bias = forest_of(state), state["weights"][:-1], state["weights"][-1]
-
-        def scores(X: Matrix) -> Tensor:
-            out = runtime.zeros(len(X), len(bias))
-            for span in threads.spans(len(X), min(runtime.budget // 8, _VOTES_A_PIECE) // settings.n_trees):
-                (votes,) = forest.vote(X.take(span), [settings.max_depth], runtime)
-                for piece in threads.spans(len(votes), _FEATURES_A_PIECE // len(weights)):
-                    features = vote_features(votes[piece], max(2, len(bias)), runtime)
-                    torch.addmm(bias, features, weights, out=out[span][piece])
-            return out
-
-        return scores
-
-    def held_out_scores(
-        self, data: Dataset, folds: Folds, candidates: Sequence[EnsembleSettings], runtime: Runtime, out: Tensor
-    ) -> None:
-        order = sorted(range(len(candidates)), key=lambda at: candidates[at].max_depth)
-        by_depth = [candidates[at] for at in order]
-        depths, starts = np.unique([settings.max_depth for settings in by_depth], return_index=True)
-        spans = [slice(start, stop) for start, stop in zip(starts, [*starts[1:], len(order)])]
-        _require_room(data, candidates[0].n_trees, len(depths), 2)
-
-        def groups() -> Iterator[sgd.Group]:
-            growing = runtime.part(_GROWING_SHARE / len(folds))
-            for fold, slots in folds.one_by_one():
-                # A shallow tree is the top of the deepest one, so one forest serves every depth.
-                forest = self._grow(data, fold.training_rows(), candidates[0], int(depths[-1]), growing)
-                for votes, span in zip(forest.vote(data.X, depths.tolist(), runtime), spans):
-                    X = Matrix.dense(host(vote_features(votes, len(data.classes), runtime)))
-                    yield sgd.Group(X, fold, by_depth[span], out[slots, span])
-
-        sgd.held_out_scores(groups(), data, len(folds) * len(candidates), runtime.part(1 - _GROWING_SHARE))
-        if order != sorted(order):
-            out[:, order] = out.clone()
-
-    def check(self, state: StateReader, settings: EnsembleSettings, width: int, classes: int) -> None:
-        sgd.check(state, settings.n_trees * output_count(classes), output_count(classes))
-        Forest(
-            state.read("tree_roots", settings.n_trees, dtype=torch.int32),
-            state.read("tree_features", "nodes", dtype=torch.int32),
-            state.read("tree_thresholds", "nodes", dtype=torch.float32, infinite=True),
-            state.read("tree_children", "nodes", dtype=torch.int32),
-            state.read("tree_votes", "nodes", dtype=torch.int16),
-        ).check(width, classes)
-
-    def curve(self, state: State) -> tuple[str, np.ndarray] | None:
-        return sgd.curve(state)
-
-    def test_details(
-        self, state: State, settings: EnsembleSettings, X: Matrix, labels: np.ndarray, runtime: Runtime
-    ) -> dict[str, float]:
-        votes = host(forest_of(state).vote(X, [settings.max_depth], runtime)[0])
-        accuracies = (votes == labels[:, None]).mean(0)
-        tallies = [(votes == label).sum(1) for label in range(max(2, state["weights"].shape[1]))]
-        return {
-            "tree_accuracy_mean": float(accuracies.mean()),
-            "tree_accuracy_variance": float(accuracies.var()),
-            "vote_accuracy": float((np.argmax(tallies, 0) == labels).mean()),
-        }
+def _literal_trees(X: Matrix, trees: int, growth: Growth, backend: Backend) -> Iterator[growing.Node]:
+    rows, y, sample = (
+        backend.tensor(X.to_dense().values),
+        backend.tensor(growth.labels),
+        np.empty(len(X) + 1, np.uint32),
+    )
+    for number in range(trees):
+        key, size = draw_sample(growth.seed, number, len(X), growth.kept, sample)
+        half, key = backend.tensor(sample[:size].astype(np.int64)), np.uint64(key)
+        yield (
+            tree(rows[half], y[half], growth.max_depth, growth, key, np.uint64(draw(key, ROOT)[0]))
+            if size
+            else growing.Node(0)
+        )

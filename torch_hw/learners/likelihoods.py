@@ -1,26 +1,26 @@
-"""Naive Bayes's three likelihoods, each linear in a few *terms* of a row.
+"""Naive Bayes's three likelihoods, from sums to the weights of their terms.
 
-Counting is then summing the terms by class, and scoring is a matrix product. In the shapes below, sums
-are [folds, 1, classes, columns], class sizes [folds, 1, classes, 1], and smoothing [candidates, 1, 1].
+Sums are [folds, 1, classes, columns], class sizes [folds, 1, classes, 1], and smoothing [candidates, 1, 1].
 """
 
 import math
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar
+from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from torch_hw.backends.base import Backend
 from torch_hw.data.matrix import Matrix
-from torch_hw.features.scaling import Scaler
-from torch_hw.loops.products import linear_scores
-from torch_hw.runtime.context import Runtime
-from torch_hw.runtime.errors import InputError
+from torch_hw.modules.bayes import Terms
 
 _SMALLEST_COUNT = 1e-10  # stands for a count of 0 with alpha 0, whose log would be infinite
+_IMPOSSIBLE = -1e30  # the log-prior of a class with no training rows; finite, so that sums stay numbers
 # Each term's [folds, candidates, classes, columns] weights, and the [folds, candidates, classes] constant.
 LinearForm = tuple[list[Tensor], Tensor]
+Kept = Tensor | slice  # the columns whose weights are wanted
 
 
 def _log(counts: Tensor) -> Tensor:
@@ -28,112 +28,105 @@ def _log(counts: Tensor) -> Tensor:
     return counts.clamp_(min=_SMALLEST_COUNT).log_()
 
 
+def log_prior(sizes: Tensor) -> Tensor:
+    return torch.where(sizes > 1e-12 * sizes.sum(-1, keepdim=True), sizes.log(), _IMPOSSIBLE)
+
+
+@dataclass
 class Likelihood(ABC):
-    name: ClassVar[str]
     smoothed_by: ClassVar[str] = "alpha"
-    term_count: ClassVar[int] = 1
-
-    def __init__(self, columns: np.ndarray, centre: np.ndarray | None = None, empty: int = 0) -> None:
-        """`empty` more columns, which hold only zeros, are left out of the tables but not of the smoothing."""
-        self.columns, self.centre, self.empty = columns, centre, empty
+    terms: Terms
+    adapts: bool  # whether columns that never varied in training are ignored, or all is as in scikit-learn
+    empty: int  # further columns, of zeros, which are left out of the sums but not of the smoothing
 
     @abstractmethod
-    def terms(self, X: Matrix) -> list[Matrix]:
-        """Of this likelihood's columns. A zero gives terms of zero, so sparse rows stay sparse."""
+    def linear_form(self, sums: list[Tensor], sizes: Tensor, smoothing: Tensor, kept: Kept) -> LinearForm: ...
 
-    @abstractmethod
-    def linear_form(self, sums: list[Tensor], sizes: Tensor, smoothing: Tensor, kept: Any) -> LinearForm:
-        """`kept` indexes the columns whose weights are wanted."""
-
-
-class Discrete(Likelihood):
-    @abstractmethod
     def own_class_without_row(
-        self, term: Matrix, labels: Tensor, counts: Tensor, sizes: Tensor, alpha: Tensor, runtime: Runtime
+        self, term: Matrix, labels: Tensor, sums: Tensor, sizes: Tensor, alpha: Tensor, backend: Backend
     ) -> Tensor:
-        """[rows, candidates]: each row's log-likelihood under its own class, with the row taken out of the counts."""
+        """[rows, candidates]: each row's log-likelihood under its own class, with the row taken out of the sums."""
+        raise NotImplementedError
+
+    def _seen(self, sums: Tensor, sizes: Tensor) -> Tensor:
+        return (sums.sum(2, keepdim=True) > 1e-12 * sizes.sum(2, keepdim=True)) | (not self.adapts)
 
 
-class Bernoulli(Discrete):
-    name = "bernoulli"
+class Bernoulli(Likelihood):
+    def _form(
+        self, present: Tensor, absent: Tensor, sizes: Tensor, alpha: Tensor, kept: Kept, used: Tensor
+    ) -> LinearForm:
+        log_absent = _log(absent + alpha).mul_(used)
+        rest = self.empty * _log(sizes + alpha) - (used.sum(3, keepdim=True) + self.empty) * _log(sizes + 2 * alpha)
+        return [_log(present[..., kept] + alpha).mul_(used[..., kept]).sub_(log_absent[..., kept])], log_absent.sum(
+            3
+        ) + rest[..., 0]
 
-    def terms(self, X: Matrix) -> list[Matrix]:
-        X = X.select_columns(self.columns)
-        return [X if X.all_ones else X.with_values((X.values > 0).astype(X.values.dtype))]
-
-    def _form(self, present: Tensor, absent: Tensor, sizes: Tensor, alpha: Tensor, kept: Any) -> LinearForm:
-        log_absent = _log(absent + alpha)
-        rest = self.empty * _log(sizes + alpha) - (len(self.columns) + self.empty) * _log(sizes + 2 * alpha)
-        return [_log(present[..., kept] + alpha).sub_(log_absent[..., kept])], log_absent.sum(3) + rest[..., 0]
-
-    def linear_form(self, sums: list[Tensor], sizes: Tensor, smoothing: Tensor, kept: Any) -> LinearForm:
-        return self._form(sums[0], sizes - sums[0], sizes, smoothing, kept)
+    def linear_form(self, sums: list[Tensor], sizes: Tensor, smoothing: Tensor, kept: Kept) -> LinearForm:
+        absent = sizes - sums[0]
+        return self._form(
+            sums[0], absent, sizes, smoothing, kept, self._seen(sums[0], sizes) & self._seen(absent, sizes)
+        )
 
     def own_class_without_row(
-        self, term: Matrix, labels: Tensor, counts: Tensor, sizes: Tensor, alpha: Tensor, runtime: Runtime
+        self, term: Matrix, labels: Tensor, sums: Tensor, sizes: Tensor, alpha: Tensor, backend: Backend
     ) -> Tensor:
         # The row takes one from each count that it matches, present or absent, so this too is linear.
-        (weights,), constant = self._form(counts - 1, sizes - counts - 1, sizes - 1, alpha, slice(None))
-        scores = linear_scores(term, as_table(weights, constant), runtime).view(len(term), len(alpha), -1)
-        return scores[torch.arange(len(term), device=runtime.device), :, labels]
+        used = self._seen(sums, sizes) & self._seen(sizes - sums, sizes)
+        (weights,), constant = self._form(sums - 1, sizes - sums - 1, sizes - 1, alpha, slice(None), used)
+        scores = backend.linear_scores(term, as_table(weights, constant)).view(len(term), len(alpha), -1)
+        return scores[torch.arange(len(term), device=backend.device), :, labels]
 
 
-class Multinomial(Discrete):
-    name = "multinomial"
-
-    def terms(self, X: Matrix) -> list[Matrix]:
-        if not X.all_ones and X.values.min(initial=0) < 0:
-            raise InputError("Negative values in data: multinomial naive Bayes takes counts; use kind gaussian")
-        return [X.select_columns(self.columns)]
-
-    def _log_total(self, totals: Tensor, alpha: Tensor) -> Tensor:
-        return _log(totals + alpha * (len(self.columns) + self.empty))
-
-    def linear_form(self, sums: list[Tensor], sizes: Tensor, smoothing: Tensor, kept: Any) -> LinearForm:
-        weights = _log(sums[0][..., kept] + smoothing).sub_(self._log_total(sums[0].sum(3, keepdim=True), smoothing))
+class Multinomial(Likelihood):
+    def linear_form(self, sums: list[Tensor], sizes: Tensor, smoothing: Tensor, kept: Kept) -> LinearForm:
+        used = self._seen(sums[0], sizes)
+        totals = sums[0].sum(3, keepdim=True) + smoothing * (used.sum(3, keepdim=True) + self.empty)
+        weights = _log(sums[0][..., kept] + smoothing).sub_(_log(totals)).mul_(used[..., kept])
         return [weights], weights.new_zeros(weights.shape[:3])
 
     def own_class_without_row(
-        self, term: Matrix, labels: Tensor, counts: Tensor, sizes: Tensor, alpha: Tensor, runtime: Runtime
+        self, term: Matrix, labels: Tensor, sums: Tensor, sizes: Tensor, alpha: Tensor, backend: Backend
     ) -> Tensor:
-        term, counts, alpha = term.to_sparse(), counts[0, 0], alpha.flatten()
-        row = runtime.tensor(np.repeat(np.arange(len(term)), np.diff(term.indptr)))
-        x = runtime.tensor(term.values, counts.dtype)[:, None]
-        entries = x * _log(counts[labels[row], runtime.tensor(term.indices), None] - x + alpha)
-        sums = counts.new_zeros(len(term), len(alpha) + 1).index_put_(
-            (row,), torch.cat([entries, x], 1), accumulate=True
+        columns, term, sums, alpha = (
+            self._seen(sums, sizes).sum() + self.empty,
+            term.to_sparse(),
+            sums[0, 0],
+            alpha.flatten(),
         )
-        lengths = sums[:, -1:]
-        return sums[:, :-1] - lengths * self._log_total(counts.sum(1)[labels, None] - lengths, alpha)
+        row = backend.tensor(np.repeat(np.arange(len(term)), np.diff(term.indptr)))
+        x = backend.tensor(term.values, sums.dtype)[:, None]
+        entries = torch.cat([x * _log(sums[labels[row], backend.tensor(term.indices), None] - x + alpha), x], 1)
+        by_row = sums.new_zeros(len(term), len(alpha) + 1).index_put_((row,), entries, accumulate=True)
+        return by_row[:, :-1] - by_row[:, -1:] * _log(sums.sum(1)[labels, None] - by_row[:, -1:] + alpha * columns)
 
 
 class Gaussian(Likelihood):
-    name = "gaussian"
     smoothed_by = "var_smoothing"
-    term_count = 2
 
-    def terms(self, X: Matrix) -> list[Matrix]:
-        X = X.select_columns(self.columns)
-        X = X.astype(np.float64) if self.centre is None else Scaler(self.centre, np.ones(X.width)).apply(X)
-        return [X, X.with_values(np.square(X.values))]
-
-    def linear_form(self, sums: list[Tensor], sizes: Tensor, smoothing: Tensor, kept: Any) -> LinearForm:
+    def linear_form(self, sums: list[Tensor], sizes: Tensor, smoothing: Tensor, kept: Kept) -> LinearForm:
         def moments(totals: Tensor, squares: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
             counts = counts.clamp(min=_SMALLEST_COUNT)
             mean = totals / counts
             return mean, (squares / counts - mean * mean).clamp_(min=0)
 
         mean, variance = moments(sums[0], sums[1], sizes)
-        # As in scikit-learn, every variance is raised by a share of the largest column variance.
-        largest = moments(*(tensor.sum(2, keepdim=True) for tensor in (*sums, sizes)))[1].amax(3, keepdim=True)
-        variance = variance + smoothing * torch.where(largest > 0, largest, 1 / smoothing)
-        constant = -(mean * mean / variance + variance.log()).sum(3) / 2 - len(self.columns) * math.log(math.tau) / 2
-        return [(mean / variance)[..., kept], -0.5 / variance[..., kept]], constant
+        centre, spread = moments(*(tensor.sum(2, keepdim=True) for tensor in (*sums, sizes)))
+        # The floor is a share of the column's own variance or, as in scikit-learn, of the largest.
+        floor = spread if self.adapts else spread.amax(3, keepdim=True)
+        offset = 0 if self.terms.centre is None else centre.new_tensor(self.terms.centre)
+        eps = torch.finfo(spread.dtype).eps
+        used = floor > self.adapts * (100 * eps * centre**2 + (8 * eps * (centre + offset)) ** 2)
+        variance = torch.where(used, variance + smoothing * floor, 1)
+        constant = -((mean * mean / variance + variance.log() + math.log(math.tau)) * used).sum(3) / 2
+        return [(used * mean / variance)[..., kept], (used / variance / -2)[..., kept]], constant
+
+
+def likelihood(terms: Terms, width: int, adapts: bool) -> Likelihood:
+    kind = {"bernoulli": Bernoulli, "multinomial": Multinomial, "gaussian": Gaussian}[terms.kind]
+    return kind(terms, adapts, 0 if adapts else width - len(terms.columns))  # type: ignore[abstract]
 
 
 def as_table(weights: Tensor, constant: Tensor) -> Tensor:
     """A linear form as the [columns + 1, folds, candidates * classes] table of `linear_scores`."""
     return torch.cat([weights.permute(3, 0, 1, 2), constant[None]]).flatten(2).contiguous()
-
-
-KINDS: dict[str, type[Likelihood]] = {"bernoulli": Bernoulli, "multinomial": Multinomial, "gaussian": Gaussian}

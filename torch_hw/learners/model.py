@@ -1,5 +1,7 @@
-"""A trained model of any learner, and the steps that every learner's training shares."""
+"""A trained model of any learner."""
 
+import copy
+from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
@@ -8,136 +10,129 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_hw.data.dataset import Dataset
-from torch_hw.data.matrix import Matrix, column_lookup
+from torch_hw.backends import choose_backend
+from torch_hw.backends.base import Backend
+from torch_hw.data.matrix import Matrix
 from torch_hw.data.schema import Schema
-from torch_hw.features.filling import apply_fill, learn_fill
-from torch_hw.learners.base import Learner, Scorer, State
-from torch_hw.learners.calibration import Calibration
+from torch_hw.learners.base import Learner
+from torch_hw.learners.calibration import Calibration, HeldOut
 from torch_hw.learners.options import Settings
-from torch_hw.runtime import memory, threads
-from torch_hw.runtime.context import CPU, Progress, Runtime, choose_backend, exact_products, host, named_device
+from torch_hw.modules.base import Fitted, Scorer, Shape, Tensors
+from torch_hw.runtime.arrays import Floats, host
+from torch_hw.runtime.context import Progress
+from torch_hw.runtime.devices import exact_products, named_device
 from torch_hw.runtime.errors import InputError
-
-_GPU_START_SECONDS = 1.5  # making a CUDA context and loading kernels
-
-
-def runtime_on(device: torch.device, settings: Settings, progress: Progress | None = None) -> Runtime:
-    budget = memory.default_budget(device) if settings.memory_budget == "auto" else settings.memory_budget
-    if device.type == "mps" and settings.dtype == "float64":
-        raise InputError("device mps has no float64; use dtype float32 or device cpu")
-    return Runtime(device, getattr(torch, settings.dtype), choose_backend(settings.backend, device), budget, progress)
+from torch_hw.runtime.memory import Budget
 
 
-def choose_device(learner: Learner[Any], settings: Settings, data: Dataset, fits: int) -> torch.device:
-    if settings.device != "auto":
-        return named_device(settings.device)
-    on_cpu, on_gpu = learner.seconds(settings, data, fits)
-    gains = on_cpu / min(threads.count(), fits * data.outputs) > _GPU_START_SECONDS + on_gpu
-    if gains and torch.cuda.is_available():
-        device = named_device("cuda")
-        if choose_backend(settings.backend, device) == "triton" and 2 * data.X.nbytes < memory.default_budget(device):
-            return device
-    return CPU
+def backend_for(
+    learner: Learner[Any], settings: Settings, device: torch.device, progress: Progress | None = None
+) -> Backend:
+    name = learner.literal if settings.backend == "reference" else settings.backend
+    return choose_backend(name, device, settings.dtype, Budget.of(device, settings.memory_budget), progress)
 
 
-@dataclass(frozen=True, eq=False)
-class Prepared:
-    """Training data in the layout that suits it, without the empty columns of a very wide matrix."""
-
-    data: Dataset
-    width: int
-    columns: np.ndarray | None
-    fill: np.ndarray | None
-    filled: Dataset  # `data` with missing cells filled from all its rows
-
-    @classmethod
-    def of(cls, data: Dataset, learner: Learner[Any]) -> "Prepared":
-        if data.weights is not None and not learner.takes_weights:
-            raise InputError(f"the {learner.title} takes no sample weights")
-        X, columns = data.X.in_best_layout(), None
-        if X.sparse and X.width > learner.widest_kept and len(used := X.used_columns()) < X.width / 2:
-            columns = used if len(used) else np.zeros(1, np.int64)
-            X = X.select_columns(columns).in_best_layout()
-        if X.width >= 2**31:
-            raise InputError("the number of features in use is past the limit of 2**31")
-        ready = replace(data, X=X)
-        fill = learn_fill(X) if data.has_missing else None
-        return cls(ready, data.X.width, columns, fill, ready if fill is None else with_fill(ready, fill))
-
-
-def with_fill(data: Dataset, fill: np.ndarray) -> Dataset:
-    return replace(data, X=apply_fill(data.X, fill), has_missing=False)
+def build_module(learner: Learner[Any], settings: Settings, width: int, classes: int, tensors: Tensors) -> Fitted:
+    unread = dict(tensors)
+    module = learner.module(settings, Shape(width, classes, getattr(torch, settings.dtype)), unread)
+    if unread:
+        raise InputError(f"the tensor {min(unread)} does not belong in it")
+    return module
 
 
 @dataclass(eq=False)
 class Model:
     learner: Learner[Any]
-    settings: Any  # with every "auto" number worked out
+    settings: Any  # with every "auto" worked out
     classes: np.ndarray
-    width: int
-    state: State
+    module: Fitted
     schema: Schema
-    columns: np.ndarray | None = None  # those that the learner sees, if not all
-    fill: np.ndarray | None = None  # for missing cells
-    calibration: Calibration | None = None
+    # After a search. Most callers never ask for probabilities, so the fit waits until one does.
+    calibrated_by: Calibration | HeldOut | None = None
+    positive: int = 1  # of two classes, the one whose probability `threshold` is
 
     def __getstate__(self) -> dict[str, Any]:
-        return {item.name: getattr(self, item.name) for item in fields(self)}
+        """With CPU tensors, so that it opens where there is no GPU."""
+        module = self.module if self.device.type == "cpu" else copy.deepcopy(self.module).cpu()
+        return {item.name: getattr(self, item.name) for item in fields(self)} | {"module": module, "home": self.device}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        with suppress(InputError):
+            state["module"].to(named_device(state.pop("home")))
+        vars(self).update(state)
+
+    @cached_property
+    def width(self) -> int:
+        return self.module.shape.width
+
+    @property
+    def label_names(self) -> list[str]:
+        return self.schema.label_names or [str(label) for label in self.classes.tolist()]
+
+    @cached_property
+    def fills(self) -> bool:
+        """Whether it takes missing cells."""
+        return self.module.input_fill is not None
+
+    @cached_property
+    def device(self) -> torch.device:
+        return self.module.device
+
+    @cached_property
+    def backend(self) -> Backend:
+        settings = self.settings
+        return backend_for(
+            self.learner, replace(settings, backend="auto") if settings.backend == "triton" else settings, self.device
+        )
+
+    @cached_property
+    def standalone(self) -> Fitted:
+        """A copy for the user, who may move or convert it."""
+        return self.module.standalone()
 
     @cached_property
     def _scorer(self) -> Scorer:
-        width = self.width if self.columns is None else len(self.columns)
-        return self.learner.scorer(self.state, self.settings, width, self.runtime)
+        backend = self.backend
+        if not backend.is_literal:
+            return self.module.scorer(backend)
+        module = self.module.standalone()
+        return lambda X: module(backend.tensor(X.to_dense().values, backend.precise)).to(backend.dtype).view(len(X), -1)
+
+    def scores(self, X: Matrix) -> Tensor:
+        """[rows, outputs]. Compiled loops rely on this check of the width."""
+        if X.width != self.width:
+            raise InputError(f"X has {X.width} features, but the model is expecting {self.width} features as input")
+        with exact_products(self.device):
+            return self._scorer(X)
+
+    def host_scores(self, X: Matrix) -> Floats:
+        return host(self.scores(X))
+
+    def with_cut(self, cut: float) -> "Model":
+        """The same model, whose score is 0 where it was `cut`."""
+        tensors = dict(self.module.named_buffers()) | {
+            "cut": torch.tensor([cut], dtype=self.module.shape.dtype, device=self.device)
+        }
+        return replace(self, module=build_module(self.learner, self.settings, self.width, 2, tensors))
 
     @cached_property
-    def _lookup(self) -> np.ndarray | None:
-        return None if self.columns is None else column_lookup(self.columns, self.width)
-
-    @cached_property
-    def runtime(self) -> Runtime:
-        return runtime_on(next(iter(self.state.values())).device, self.settings)
+    def calibration(self) -> Calibration | None:
+        """Of the scores before any cut."""
+        return self.calibrated_by.calibrate() if isinstance(self.calibrated_by, HeldOut) else self.calibrated_by
 
     @property
     def has_probabilities(self) -> bool:
-        return self.calibration is not None or self.learner.scores_are_log_odds
+        return self.calibrated_by is not None or self.learner.scores_are_log_odds
 
-    def inputs(self, X: Matrix) -> Matrix:
-        """Rows as the learner must get them. Its compiled loops rely on this check of the width."""
-        if X.width != self.width:
-            raise InputError(f"X has {X.width} features, but the model is expecting {self.width} features as input")
-        X = X.astype(self.settings.dtype)
-        X = X if self.columns is None else X.select_columns(self.columns, self._lookup)
-        return X if self.fill is None else apply_fill(X, self.fill)
-
-    def scores(self, X: Matrix) -> Tensor:
-        with exact_products(self.runtime.device):
-            return self._scorer(self.inputs(X))
-
-    def probabilities(self, scores: np.ndarray) -> np.ndarray:
-        if self.calibration is not None:
-            return self.calibration.probabilities(scores)
+    def log_probabilities(self, scores: Floats) -> Floats:
         if not self.has_probabilities:
             raise InputError("this model has no probabilities; a search (cv.py or GridSearch) calibrates them")
-        return Calibration(1.0, np.zeros(len(self.classes))).probabilities(scores)
+        calibration = self.calibration or Calibration.of_log_odds(len(self.classes))
+        return calibration.log_probabilities(scores if self.module.cut is None else scores + float(self.module.cut))
 
-    def host_scores(self, X: Matrix) -> np.ndarray:
-        return host(self.scores(X))
-
-
-def train(
-    learner: Learner[Any],
-    settings: Settings,
-    prepared: Prepared,
-    schema: Schema,
-    progress: Progress | None = None,
-    trace: bool = False,
-) -> Model:
-    data = replace(prepared.filled, X=prepared.filled.X.astype(settings.dtype))
-    settings = learner.settle(settings, data, {})
-    runtime = runtime_on(choose_device(learner, settings, data, 1), settings, progress)
-    with exact_products(runtime.device):
-        state = learner.fit(data, settings, runtime, trace)
-    # A table may have missing cells at prediction even if it had none in training.
-    fill = learn_fill(data.X) if prepared.fill is None and schema.columns else prepared.fill
-    return Model(learner, settings, data.classes, prepared.width, state, schema, prepared.columns, fill)
+    @property
+    def threshold(self) -> float | None:
+        """The probability at which the positive class is predicted, for two classes after a search."""
+        if self.calibrated_by is None or len(self.classes) != 2:
+            return None
+        return float(f"{np.exp(self.log_probabilities(np.zeros((1, 1)))[0, self.positive]):.6g}")

@@ -14,11 +14,13 @@ from typing import Any, Self, cast
 import numpy as np
 import torch
 
+from torch_hw.backends import NAMES
 from torch_hw.features.scaling import MODES
 from torch_hw.runtime.errors import InputError
 
-# A check returns the value in its plain form, or raises ValueError with what the value must be.
+# A check returns the value in its plain form, or raises InputError with what the value must be.
 Check = Callable[[Any], Any]
+MACHINE_SETTINGS = ("device", "memory_budget", "backend")
 _SIZE = re.compile(r"(\d+\.?\d*)\s*(?:([kmgt])(i?))?b?", re.IGNORECASE)
 
 
@@ -27,23 +29,31 @@ def option(default: Any, check: Check, help: str, tunable: bool = True, **more: 
     return field(default=default, metadata={"check": check, "help": help, "tunable": tunable}, **more)
 
 
-def number(wanted: str, accepts: Callable[[float], bool], auto: bool = False) -> Check:
-    def check(value: Any) -> Any:
-        if auto and isinstance(value, str) and value == "auto":
-            return value
-        if (
-            isinstance(value, bool)
-            or not isinstance(value, Real)
-            or not -1e300 < cast(float, value) < 1e300
-            or not accepts(float(value))
-        ):
-            raise InputError(wanted + (" or auto" if auto else ""))
+def is_auto(value: object) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
+def or_auto(check: Check) -> Check:
+    def either(value: Any) -> Any:
+        try:
+            return value if is_auto(value) else check(value)
+        except InputError as wanted:
+            raise InputError(f"{wanted} or auto") from None
+
+    return either
+
+
+def number(wanted: str, accepts: Callable[[float], bool]) -> Check:
+    def check(value: Any) -> float:
+        is_number = isinstance(value, Real) and not isinstance(value, bool) and -1e300 < cast(float, value) < 1e300
+        if not is_number or not accepts(float(value)):
+            raise InputError(wanted)
         return float(value)
 
     return check
 
 
-POSITIVE_OR_AUTO = number("a number above 0", lambda value: value > 0, auto=True)
+POSITIVE = number("a number above 0", lambda value: value > 0)
 NOT_NEGATIVE = number("a number of 0 or more", lambda value: value >= 0)
 FINITE = number("a finite number", math.isfinite)
 
@@ -92,7 +102,7 @@ def _dtype(value: Any) -> str:
 def _size(value: Any) -> int | str:
     if isinstance(value, str) and (match := _SIZE.fullmatch(value.strip())):
         value = float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index((match[2] or " ").lower())
-    size = number("a size such as 2GB, a number of bytes", lambda size: size >= 1, auto=True)(value)
+    size = or_auto(number("a size such as 2GB, a number of bytes", lambda size: size >= 1))(value)
     return size if size == "auto" else int(size)
 
 
@@ -104,22 +114,21 @@ def _class_weight(value: Any) -> Any:
     raise InputError("balanced, or a weight of 0 or more for each label")
 
 
-def epochs() -> Any:
-    return option(10, whole(1, 1_000_000), "passes over the training rows")
+def _backend(value: Any) -> Any:
+    return value if callable(value) else one_of(*NAMES)(value)
+
+
+EPOCHS = whole(1, 1_000_000)
 
 
 def scale() -> Any:
-    return option("auto", one_of(*MODES), "auto (only the columns that need it), none, standard or maxabs")
+    return option("auto", one_of(*MODES), "auto (standardised measurements), none, standard or maxabs")
 
 
 def shuffle() -> Any:
     return option(
         True, boolean, "visit the rows in the file's order, not in a fresh random one each epoch", kw_only=True
     )
-
-
-def class_weight() -> Any:
-    return option(None, _class_weight, "balanced, or LABEL=WEIGHT for any of the labels", kw_only=True)
 
 
 def options_of(settings: "type[Settings]") -> dict[str, Any]:
@@ -130,7 +139,7 @@ def options_of(settings: "type[Settings]") -> dict[str, Any]:
 def check_value(settings: "type[Settings]", name: str, value: Any) -> Any:
     try:
         return options_of(settings)[name].metadata["check"](value)
-    except ValueError as wanted:
+    except InputError as wanted:
         raise InputError(f"{name} must be {wanted}, not {value!r}") from None
 
 
@@ -144,12 +153,10 @@ class Settings:
     memory_budget: Any = option(
         "auto", _size, "memory for working tensors, such as 2GB; larger jobs run in chunks", tunable=False
     )
-    backend: str = option(
-        "auto",
-        one_of("auto", "torch", "triton"),
-        "auto (Numba on the CPU, Triton on CUDA), torch or triton",
-        tunable=False,
+    backend: Any = option(
+        "auto", _backend, "auto (Numba on the CPU, Triton on CUDA), reference, torch or triton", tunable=False
     )
+    class_weight: Any = option(None, _class_weight, "balanced, or LABEL=WEIGHT for any of the labels")
 
     @classmethod
     def checked(cls, values: Mapping[str, Any]) -> Self:
@@ -159,3 +166,7 @@ class Settings:
 
     def as_dict(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in options_of(type(self))}
+
+    def portable(self) -> dict[str, Any]:
+        """Those that shape a model, without those that only say how this machine runs it."""
+        return {name: value for name, value in self.as_dict().items() if name not in MACHINE_SETTINGS}

@@ -1,193 +1,133 @@
-"""The SVM's lanes and its data-derived settings, for any learner that ends in a linear SVM.
+"""The settings of the SVM's update, and what "auto" means for each, for any learner that makes it."""
 
-Each lane runs, from w = 0 and t = 0, for one example at a time:
-
-    r = rho0 / (1 + rho0 * t / C)
-    g = w - C * y * x  if y * w.x <= 1, else w
-    w = w - r * g
-    t = t + 1
-
-which minimises w.w / 2 + C * mean(max(0, 1 - y * w.x)).
-"""
-
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-import torch
-from torch import Tensor
 
+from torch_hw.backends.lanes import Lanes, Rule, Schedule
 from torch_hw.data.dataset import Dataset, Folds
-from torch_hw.data.labels import class_weights, signs
-from torch_hw.data.matrix import Matrix
+from torch_hw.data.labels import class_weights
 from torch_hw.learners import options
-from torch_hw.learners.base import State, StateReader, rounded
-from torch_hw.loops import svm
-from torch_hw.loops.lanes import Course, SvmLanes
-from torch_hw.loops.products import linear_scores
-from torch_hw.runtime import memory, threads
-from torch_hw.runtime.context import Runtime, host
-from torch_hw.runtime.errors import InputError
+from torch_hw.learners.base import Axes, rounded
+from torch_hw.learners.options import is_auto, or_auto
+from torch_hw.runtime.context import Runtime
 
-AXIS_SETTINGS = {"step": "rho0"}
-_GRID_SIDE = 6
-_LANES_A_THREAD = 256  # enough to keep threads evenly busy; larger batches only hold more memory
+RUN_SETTINGS = ("average", "epochs", "multiclass")  # those that tell the default run from the textbook's
+FEWEST_STEPS, _TEXTBOOK_EPOCHS = 100_000, 10
+MOST_PAIRED_CLASSES, WIDEST_PAIRED_SPARSE = 60, 100
 
 
 @dataclass(eq=False, repr=False)
 class SgdSettings(options.Settings):
-    C: Any = options.option("auto", options.POSITIVE_OR_AUTO, "weight of the mean hinge loss against the regulariser")
-    rho0: Any = options.option("auto", options.POSITIVE_OR_AUTO, "the first learning rate")
-    epochs: int = options.epochs()
+    C: Any = options.option("auto", or_auto(options.POSITIVE), "weight of the mean hinge loss against the regulariser")
+    rho0: Any = options.option(
+        "auto", or_auto(options.POSITIVE), "the first learning rate; giving it selects the textbook run"
+    )
+    epochs: Any = options.option("auto", or_auto(options.EPOCHS), "passes over the training rows")
     fit_intercept: bool = options.option(True, options.boolean, "leave out the intercept, a constant feature of 1")
     shuffle: bool = options.shuffle()
+    average: Any = options.option(
+        "auto", or_auto(options.boolean), "predict with the mean of the weights, or the last", kw_only=True
+    )
+
+
+def multiclass() -> Any:
+    check = options.one_of("auto", "ovr", "ovo")
+    return options.option(
+        "auto", check, "ovr (each class against the rest), ovo (pairs of classes) or auto", kw_only=True
+    )
+
+
+def has_pairs(settings: options.Settings, classes: int) -> bool:
+    return classes > 2 and getattr(settings, "multiclass", None) == "ovo"
 
 
 S = TypeVar("S", bound=SgdSettings)
 
 
-def default_axes(settings: SgdSettings, rows: int, q: float) -> dict[str, list[Any]]:
-    """C, and the first step rho0 * C. Both scale as 1 / q, where q is a row's mean squared length."""
-    axes = {"C": np.geomspace(10, max(1e5, 100 * rows), _GRID_SIDE), "step": np.geomspace(0.003, 1, _GRID_SIDE)}
-    if settings.rho0 != "auto":
+class Rates(NamedTuple):
+    """A learner's default run, in units in which a row's mean squared length q is 1."""
+
+    C: Sequence[float]  # over the number of rows
+    steps: Sequence[float]  # the first, rho0 * C
+    single: tuple[float, float]  # both, for a fit with no search
+
+
+LINEAR = Rates((0.3, 3, 30, 300), (0.1, 0.3, 1, 3), (10, 1))
+
+
+def default_axes(settings: SgdSettings, rows: int, q: float, rates: Rates | None = None) -> Axes:
+    rates = rates or LINEAR
+    axes = {"C": np.multiply(rates.C, max(rows, 100)), "step": np.array(rates.steps)}
+    if not is_auto(settings.rho0) or settings.average is False:
+        axes = {"C": np.geomspace(10, max(1e5, 100 * rows), 6), "step": np.geomspace(0.003, 1, 6)}
+    if not is_auto(settings.rho0):
         del axes["step"]
     return {name: [rounded(value / q) for value in values] for name, values in axes.items()}
 
 
-def settle(settings: S, point: dict[str, Any], rows: int, measure_q: Callable[[S], float]) -> S:
-    settings = replace(settings, **{name: value for name, value in point.items() if name != "step"})
-    if "auto" not in (settings.C, settings.rho0):
+def resolve(
+    settings: S, point: dict[str, Any], data: Dataset, measure_q: Callable[[S], float], rates: Rates | None = None
+) -> S:
+    rates = rates or LINEAR
+    settings = replace(settings, **{name: value for name, value in point.items() if name not in ("step", "rows")})
+    rows, is_textbook = point.get("rows", len(data)), not is_auto(settings.rho0)
+    if is_auto(settings.average):
+        settings.average = not is_textbook
+    if is_auto(settings.epochs):
+        settings.epochs = _TEXTBOOK_EPOCHS if is_textbook else max(_TEXTBOOK_EPOCHS, -(-FEWEST_STEPS // rows))
+    if is_auto(getattr(settings, "multiclass", None)):
+        suits_pairs = len(data.classes) <= MOST_PAIRED_CLASSES and not (
+            data.X.sparse and data.X.width > WIDEST_PAIRED_SPARSE
+        )
+        settings = replace(settings, multiclass="ovo" if suits_pairs and not is_textbook else "ovr")  # type: ignore[call-arg]
+    if is_textbook and not is_auto(settings.C):
         return settings
     q = measure_q(settings)
-    # A longer run can afford a smaller step, which leaves less noise in the last iterate.
-    step = point.get("step") or rounded(min(1.0, 30 / (rows * settings.epochs) ** 0.5) / q)
-    if settings.C == "auto":
-        settings.C = rounded(max(1e3, 10 * rows) / q if settings.rho0 == "auto" else step / settings.rho0)
-    if settings.rho0 == "auto":
+    # With no mean to smooth it, a longer run takes a smaller step, which leaves less noise in the last w.
+    C, step = (
+        rates.single if settings.average and not is_textbook else (10, min(1.0, 30 / (rows * settings.epochs) ** 0.5))
+    )
+    step = point.get("step") or rounded(step / q)
+    if is_auto(settings.C):
+        settings.C = rounded(step / settings.rho0 if is_textbook else C * max(100, rows) / q)
+    if not is_textbook:
         settings.rho0 = min(1.0, rounded(step / settings.C))
     return settings
 
 
-def seconds(rows: int, width: int, row_size: float, epochs: int, lanes: int) -> tuple[float, float]:
-    visits = rows * epochs
-    return visits * (2e-8 + lanes * row_size * 8e-11), visits * (1e-6 + (lanes + 64) * width * 4e-13)
+def schedule(rows: int, settings: Any, first_step: int = 0) -> Schedule:
+    return Schedule(rows, settings.epochs, settings.random_state, settings.shuffle, first_step)
 
 
-class Group(NamedTuple):
-    """Candidates and folds that train on the same rows."""
-
-    X: Matrix
-    folds: Folds
-    candidates: Sequence[SgdSettings]
-    out: Tensor  # [slots, candidates, outputs], for the held-out scores
-
-
-def _course(data: Dataset, settings: SgdSettings) -> Course:
-    weights = None if data.weights is None else data.weights.astype(settings.dtype)
-    return Course(data.labels, settings.epochs, settings.random_state, settings.shuffle, weights)
-
-
-def _class_weights(data: Dataset, folds: Folds, setting: Any) -> np.ndarray:
-    if setting is None:
-        return np.ones((len(folds), len(data.classes)))
-    return class_weights(setting, data.classes, folds.training_totals(data))
-
-
-def _lanes(X: Matrix, data: Dataset, folds: Folds, candidates: Sequence[SgdSettings], class_weight: Any) -> SvmLanes:
-    """A lane for each (fold, candidate, output), in that order."""
-    fold, candidate, output = np.indices((len(folds), len(candidates), data.outputs), np.int32).reshape(3, -1)
-    C, rho0 = np.array([(settings.C, settings.rho0) for settings in candidates])[candidate].T
-    y = signs(len(data.classes))[:, output]
-    pushes = C * y * _class_weights(data, folds, class_weight).T[:, fold]
-    return SvmLanes(folds.owners, fold, y, X, C, rho0, pushes, candidates[0].fit_intercept)
+def weighted_lanes(
+    data: Dataset,
+    folds: Folds,
+    settings: options.Settings,
+    rates: Sequence[tuple[float, float]],
+    rule: Rule,
+    runtime: Runtime,
+) -> Lanes:
+    """`rates` holds each candidate's C and rho0."""
+    by_row = None if data.weights is None else data.weights.astype(runtime.host_dtype)
+    by_class = (
+        class_weights(settings.class_weight, data.classes, folds.training_totals(data))
+        if settings.class_weight
+        else None
+    )
+    classes, (C, rho0) = len(data.classes), np.array(rates).T
+    pairs = has_pairs(settings, classes)
+    return Lanes(data.labels, folds.owners, classes, len(folds), C, rho0, rule, pairs, by_row, by_class)
 
 
-def _lane_bytes(X: Matrix, data: Dataset, runtime: Runtime) -> int:
-    """Of the lanes of one candidate in one fold, which are never parted."""
-    size = data.outputs * svm.lane_bytes(X.width, len(data.classes), runtime)
-    memory.require(size, f"weights for {X.width:,} features and {len(data.classes)} classes", "use fewer of either")
-    return size
+def lanes(data: Dataset, folds: Folds, candidates: Sequence[SgdSettings], runtime: Runtime) -> Lanes:
+    shared = candidates[0]
+    rule = Rule(intercept=float(shared.fit_intercept), averaged=shared.average / 2)
+    return weighted_lanes(data, folds, shared, [(settings.C, settings.rho0) for settings in candidates], rule, runtime)
 
 
-def fit(
-    X: Matrix, data: Dataset, settings: SgdSettings, runtime: Runtime, trace: bool, class_weight: Any = None
-) -> State:
-    _lane_bytes(X, data, runtime)
-    whole = Folds.whole(len(X))
-    lanes, objective = _lanes(X, data, whole, [settings], class_weight), []
-    for (weights,) in svm.train([lanes], _course(data, settings), runtime, trace):
-        if trace:
-            objective.append(_objective(lanes, data, weights, runtime))
-    if not np.isfinite(host(weights)).all():
-        raise InputError(f"training diverged with rho0={settings.rho0:g} and C={settings.C:g}; lower rho0")
-    return {"weights": weights} | ({"objective": runtime.tensor(np.array(objective), runtime.dtype)} if trace else {})
-
-
-def _objective(lanes: SvmLanes, data: Dataset, weights: Tensor, runtime: Runtime) -> float:
-    """Summed over the outputs."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        margins = lanes.signs.take(data.labels, 0) * host(linear_scores(lanes.X, weights.unsqueeze(1), runtime))
-        losses = (abs(lanes.pushes).take(data.labels, 0) * np.maximum(0, 1 - margins)).sum(1)
-        loss = np.mean(losses if data.weights is None else losses * data.weights)
-        return float(np.square(host(weights), dtype=float).sum() / 2 + loss)
-
-
-def check(state: StateReader, width: int, outputs: int) -> None:
-    state.read("weights", width + 1, outputs)
-    if "objective" in state:
-        state.read("objective", "epochs", infinite=True)
-
-
-def curve(state: State) -> tuple[str, np.ndarray] | None:
-    return ("objective: ½ w·w + C · mean hinge", host(state["objective"])) if "objective" in state else None
-
-
-def _batches(groups: Iterable[Group], data: Dataset, runtime: Runtime) -> Iterator[list[Group]]:
-    """Groups cut into pieces, and pieces gathered into batches, so that each batch fits the budget."""
-    batch: list[Group] = []
-    size = lanes = 0
-    for X, folds, candidates, out in groups:
-        unit = _lane_bytes(X, data, runtime)
-        copy = 0 if X is data.X and runtime.device.type == "cpu" else X.nbytes
-        units = max(1, runtime.budget // 2 // unit)
-        for some_folds in threads.spans(len(folds), units // len(candidates)):
-            for some in threads.spans(len(candidates), units):
-                piece = Group(X, folds.subset(some_folds), candidates[some], out[folds.slots(some_folds), some])
-                count = len(piece.folds) * len(piece.candidates)
-                batch.append(piece)
-                size, lanes = size + copy + unit * count, lanes + count * data.outputs
-                # Stop before another piece like this one would overflow, while its rows are not yet made.
-                full = size + copy + unit * count > runtime.budget * 3 / 4
-                if full or (runtime.backend == "numba" and lanes >= _LANES_A_THREAD * threads.count()):
-                    yield batch
-                    batch.clear()
-                    size = lanes = 0
-    if batch:
-        yield batch
-
-
-def held_out_scores(
-    groups: Iterable[Group], data: Dataset, fits: int, runtime: Runtime, class_weight: Any = None
-) -> None:
-    """Fill every group's `out`. `fits` is the number of (fold, candidate) pairs in all of them."""
-    for batch in _batches(groups, data, runtime):
-        share = sum(len(group.folds) * len(group.candidates) for group in batch) / fits
-        _score_batch(batch, data, runtime.part(share), class_weight)
-
-
-def _score_batch(batch: list[Group], data: Dataset, runtime: Runtime, class_weight: Any) -> None:
-    problems = [_lanes(X, data, folds, candidates, class_weight) for X, folds, candidates, _ in batch]
-    (trained,) = svm.train(problems, _course(data, batch[0].candidates[0]), runtime)
-    for (X, folds, _, out), weights in zip(batch, trained):
-        # A lane that diverged in any feature must show it in its scores, so that is put into its bias.
-        weights[-1] += _zero_or_nan(weights)
-        by_fold = weights.view(len(weights), len(folds), -1)
-        linear_scores(X, by_fold, runtime, folds.rows, folds.fold_of_slot, out.view(len(out), -1))
-
-
-def _zero_or_nan(weights: Tensor) -> Tensor:
-    if weights.device.type != "cpu":
-        return weights.sum(0) * 0
-    with np.errstate(over="ignore", invalid="ignore"):  # NumPy, since torch's threads would spin on afterwards
-        return torch.from_numpy(weights.numpy().sum(0) * 0)
+def visits(settings: SgdSettings, rows: int) -> int:
+    """About how many the same settings would make on that many rows."""
+    return max(FEWEST_STEPS, _TEXTBOOK_EPOCHS * rows) if settings.average else settings.epochs * rows

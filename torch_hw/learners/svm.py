@@ -1,89 +1,159 @@
-"""The linear SVM on scaled rows. The algorithm is in `learners.sgd`."""
+"""The linear SVM by per-example SGD.
 
-from collections.abc import Sequence
+It minimises  w·w / 2 + C * mean(max(0, 1 - y * w·x)),  for y of -1 or +1, by the four lines in `steps`.
+Every back end makes exactly those updates.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
+from torch_hw.backends.base import Backend
+from torch_hw.backends.lanes import Problem
+from torch_hw.backends.reference import ReferenceBackend
 from torch_hw.data.dataset import Dataset, Folds
-from torch_hw.data.labels import output_count
-from torch_hw.features.scaling import learn_scaler, scaled, scaled_groups, spread_after_scaling
-from torch_hw.learners import options, sgd
-from torch_hw.learners.base import Learner, Scorer, State, StateReader, scaler_of, scaler_state
-from torch_hw.loops.products import linear_scores
-from torch_hw.runtime.context import Runtime, host
+from torch_hw.features.scaler import Scaler, scaled
+from torch_hw.features.scaling import Scaling, learn_scaling, needs_none, row_length
+from torch_hw.learners import linear, options, sgd
+from torch_hw.learners.base import Axes, Learner, Seconds, Size
+from torch_hw.modules.base import Fitted, Shape, Tensors, scaler_tensors
+from torch_hw.modules.linear import Linear
+from torch_hw.runtime import threads
+from torch_hw.runtime.arrays import host
+from torch_hw.runtime.memory import SIDE
+
+
+class Step(NamedTuple):
+    t: int
+    row: int
+    margin: float  # y * w·x, before the step
+    updated: bool  # whether the row pulled on w, which otherwise only shrank
+    rate: float
+    w: Tensor  # after the step, for the scaled rows, with the intercept's weight last
+
+
+def steps(
+    X: Tensor,
+    y: Tensor,
+    weights: Tensor,
+    C: float,
+    rho0: float,
+    order: Iterable[int],
+    w: Tensor | None = None,
+    t: int = 0,
+) -> Iterator[Step]:
+    w = X.new_zeros(X.shape[1]) if w is None else w
+    for row in order:
+        rate = rho0 / (1 + rho0 * t / C)
+        margin = float(y[row] * (w @ X[row]))
+        gradient = w - C * weights[row] * y[row] * X[row] if margin <= 1 else w
+        w = w - rate * gradient
+        yield Step(t, row, margin, margin <= 1, rate, w)
+        t += 1
 
 
 @dataclass(eq=False, repr=False)
 class SvmSettings(sgd.SgdSettings):
     scale: str = options.scale()
-    class_weight: Any = options.class_weight()
+    multiclass: str = sgd.multiclass()
+
+
+def _scaling(settings: SvmSettings, open_ended: bool = False) -> Scaling:
+    return Scaling(settings.scale, settings.dtype, settings.fit_intercept, open_ended=open_ended)
 
 
 class Svm(Learner[SvmSettings]):
     name = "svm"
     title = "linear SVM"
     settings = SvmSettings
+    literal = staticmethod(steps)
     lane_settings = ("C", "rho0")
-    axis_settings = sgd.AXIS_SETTINGS
-    cure_for_divergence = "lower rho0"
-    takes_weights = True
+
+    def _problem(self, data: Dataset, settings: SvmSettings, scaler: Scaler | None, backend: Backend) -> Problem:
+        lanes = sgd.lanes(data, Folds.whole(len(data)), [settings], backend)
+        dense_bytes = len(data) * data.X.width * backend.dtype.itemsize
+        if scaler and scaler.makes_dense(data.X) and not backend.host_memory.fits(dense_bytes, SIDE):
+            return Problem(data.X, lanes, [scaler])
+        return Problem(scaled(data.X, scaler, settings.dtype), lanes)
+
+    def fit(
+        self, data: Dataset, settings: SvmSettings, backend: Backend, curve: bool, open_ended: bool = False
+    ) -> Tensors:
+        scaler, stats = learn_scaling(data, _scaling(settings, open_ended))
+        tensors = linear.fit(self._problem(data, settings, scaler, backend), settings, backend, curve)
+        spread = np.sqrt(stats.variance) * (1 if scaler is None else scaler.factor)
+        done = np.array([len(data) * settings.epochs])
+        return (
+            tensors
+            | scaler_tensors(scaler, backend)
+            | {"spread": backend.tensor(spread, backend.dtype), "steps": backend.tensor(done)}
+        )
+
+    def carry_on(self, module: Fitted | None, data: Dataset, settings: SvmSettings, backend: Backend) -> Tensors:
+        if not isinstance(module, Linear):
+            return self.fit(data, settings, backend, curve=False, open_ended=True)
+        limits = None if module.limits is None else host(module.limits)
+        scaler = module.scaler and Scaler(module.scaler.shift, module.scaler.factor, limits)
+        problem, done = self._problem(data, settings, scaler, backend), 0 if module.steps is None else int(module.steps)
+        tensors = linear.fit(
+            Problem(problem.X, problem.lanes, problem.scalers, module.weights), settings, backend, False, done
+        )
+        kept = {
+            name: tensor for name, tensor in module.named_buffers() if name in ("shift", "factor", "limits", "spread")
+        }
+        return kept | tensors | {"steps": torch.tensor([done + len(data)], device=backend.device)}
+
+    def module(self, settings: SvmSettings, shape: Shape, tensors: Tensors) -> Linear:
+        return Linear(shape._replace(pairs=sgd.has_pairs(settings, shape.classes)), tensors)
+
+    def steps(self, data: Dataset, settings: SvmSettings, backend: ReferenceBackend, output: int) -> Iterator[Step]:
+        problem = self._problem(data, settings, learn_scaling(data, _scaling(settings)).scaler, backend)
+        return backend.run(backend.features(problem), problem.lanes, output, sgd.schedule(len(data), settings))
+
+    def held_out_scores(
+        self, data: Dataset, folds: Folds, candidates: Sequence[SvmSettings], backend: Backend, out: Tensor
+    ) -> None:
+        groups = self._groups(data, folds, candidates, out)
+        linear.held_out_scores(groups, data, len(folds) * len(candidates), backend)
+
+    def _groups(
+        self, data: Dataset, folds: Folds, candidates: Sequence[SvmSettings], out: Tensor
+    ) -> Iterator[linear.Group]:
+        X, scaling = data.X, _scaling(candidates[0])
+        if needs_none(data, scaling.mode):
+            yield linear.Group(X.astype(scaling.dtype), X, folds, [], candidates, out)
+            return
+
+        def learn(fold: int) -> Scaler | None:
+            return learn_scaling(data, scaling, folds.training_rows(fold)).scaler
+
+        for span in threads.spans(len(folds), (1 << 22) // X.width):
+            some, own = folds.subset(span), out[folds.slots(span)]
+            found = threads.run(learn, range(span.start, span.stop), len(some) * (X.values.size - 50_000))
+            scalers = [scaler or Scaler.identity(X.width, scaling.dtype) for scaler in found]
+            if not any(found):
+                yield linear.Group(X.astype(scaling.dtype), X, some, [], candidates, own)
+            elif any(scaler.makes_dense(X) for scaler in scalers):
+                yield linear.Group(None, X, some, scalers, candidates, own)
+            else:
+                for scaler, (fold, slots) in zip(scalers, some.one_by_one()):
+                    yield linear.Group(scaler.apply(X, scaling.dtype), X, fold, [scaler], candidates, own[slots])
 
     def _q(self, settings: SvmSettings, data: Dataset) -> float:
-        """The mean squared length of a row as the SVM sees it."""
-        key = ("q", settings.scale, settings.fit_intercept)
-        if key not in data.memo:
-            plain = data.X.all_ones and settings.scale != "standard"
-            length = data.X.row_size if plain else spread_after_scaling(data, *key[1:])[0]
-            data.memo[key] = length + settings.fit_intercept or 1.0
-        return data.memo[key]
+        return row_length(data, _scaling(settings)) + settings.fit_intercept or 1.0
 
-    def default_axes(self, settings: SvmSettings, data: Dataset) -> dict[str, list[Any]]:
-        return sgd.default_axes(settings, len(data), self._q(settings, data))
+    def default_grids(self, settings: SvmSettings, data: Dataset) -> list[Axes]:
+        return [sgd.default_axes(settings, len(data), self._q(settings, data))]
 
-    def settle(self, settings: SvmSettings, data: Dataset, point: dict[str, Any]) -> SvmSettings:
-        return sgd.settle(settings, point, len(data), lambda settled: self._q(settled, data))
+    def resolve(self, settings: SvmSettings, data: Dataset, point: dict[str, Any]) -> SvmSettings:
+        return sgd.resolve(settings, point, data, lambda resolved: self._q(resolved, data))
 
     def complexity(self, settings: SvmSettings) -> tuple[float, ...]:
         return settings.C, settings.rho0, settings.epochs
 
-    def seconds(self, settings: SvmSettings, data: Dataset, fits: int) -> tuple[float, float]:
-        return sgd.seconds(*data.X.shape, data.X.row_size, settings.epochs, fits * data.outputs)
-
-    def fit(self, data: Dataset, settings: SvmSettings, runtime: Runtime, trace: bool) -> State:
-        scaler = learn_scaler(data, settings.scale, settings.fit_intercept)
-        state = sgd.fit(scaled(data.X, scaler), data, settings, runtime, trace, settings.class_weight)
-        return state | scaler_state(scaler, runtime)
-
-    def scorer(self, state: State, settings: SvmSettings, width: int, runtime: Runtime) -> Scorer:
-        scaler, weights = scaler_of(state), state["weights"].unsqueeze(1)
-        return lambda X: linear_scores(scaled(X, scaler), weights, runtime)
-
-    def held_out_scores(
-        self, data: Dataset, folds: Folds, candidates: Sequence[SvmSettings], runtime: Runtime, out: Tensor
-    ) -> None:
-        shared = candidates[0]
-        groups = (
-            sgd.Group(X, some_folds, candidates, out[slots])
-            for X, some_folds, slots in scaled_groups(data, folds, shared.scale, shared.fit_intercept)
-        )
-        sgd.held_out_scores(groups, data, len(folds) * len(candidates), runtime, shared.class_weight)
-
-    def check(self, state: StateReader, settings: SvmSettings, width: int, classes: int) -> None:
-        sgd.check(state, width, output_count(classes))
-        state.read_scaler(width)
-
-    def curve(self, state: State) -> tuple[str, np.ndarray] | None:
-        return sgd.curve(state)
-
-
-def in_user_units(state: State) -> tuple[np.ndarray, np.ndarray]:
-    """[outputs, features] coefficients and [outputs] intercepts that apply to unscaled rows, in float64."""
-    weights = host(state["weights"]).astype(np.float64)
-    coefficients, intercepts = weights[:-1].T, weights[-1]
-    if scaler := scaler_of(state):
-        coefficients = coefficients * scaler.factor
-        intercepts = intercepts - coefficients @ scaler.shift
-    return coefficients, intercepts
+    def seconds(self, candidates: Sequence[SvmSettings], size: Size) -> Seconds:
+        return linear.seconds(candidates, size)

@@ -10,11 +10,12 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 
+from torch_hw.report.fonts import legible
 from torch_hw.report.results import Results, panels
 from torch_hw.report.text import is_share, score_text, settings_text, short_name, value_text
 from torch_hw.runtime import files
 
-_MOST_PANELS, _MOST_ANNOTATED, _MOST_TICKS = 6, 14, 40
+_MOST_PANELS, _MOST_ANNOTATED, _MOST_TICKS, _MOST_BARS = 6, 14, 40, 25
 
 
 def save(draw: Callable[..., Figure], path: Path, *arguments: Any) -> None:
@@ -24,14 +25,16 @@ def save(draw: Callable[..., Figure], path: Path, *arguments: Any) -> None:
 
 
 def save_run_plots(results: Results, file: Callable[[str], Path]) -> None:
-    """Whichever of the three the run has. `file` gives the path for a name."""
+    """Whichever the run has. `file` gives the path for a name."""
     if len(results.get("grid", ())) > 1:
         save(heat_map, file("grid.png"), results)
     if "curve" in results:
-        curve = results["curve"]
-        save(curves, file("curve.png"), {results["title"]: curve["values"]}, curve["name"])
-    if "confusion" in results:
+        save(curves, file("curve.png"), {results["title"]: results["curve"]}, results["curve"]["name"])
+    if "confusion" in results or "held_out" in results:
         save(confusion_matrix, file("confusion.png"), results)
+    if "held_out" in results:
+        save(trade_off, file("roc.png"), results, "false_positive_rate", "recall")
+        save(trade_off, file("precision_recall.png"), results, "recall", "precision")
 
 
 def _annotated(
@@ -40,7 +43,7 @@ def _annotated(
     image = axes.imshow(values, aspect="auto", **style)
     for set_ticks, names in (axes.set_yticks, rows), (axes.set_xticks, columns):
         step = 1 + len(names) // _MOST_TICKS
-        set_ticks(range(0, len(names), step), names[::step])
+        set_ticks(range(0, len(names), step), [legible(name) for name in names[::step]])
     if sum(map(len, columns)) > 60 or max(map(len, columns)) > 10:
         axes.tick_params("x", labelrotation=90)
     if max(values.shape) <= _MOST_ANNOTATED:
@@ -59,7 +62,8 @@ def heat_map(results: Results) -> Figure:
     means = np.array([cell["mean"] for cell in grid], float)
     factor = 100 if is_share(metric) else 1
     # A few hopeless candidates would otherwise leave all the good ones the same colour.
-    low, high = factor * np.nanpercentile(means, 15), factor * np.nanmax(means)
+    is_loss = metric == "log_loss"
+    low, high = factor * np.nanpercentile(means, [0, 85] if is_loss else [15, 100])
     across, down = min(3, len(shown)), -(-len(shown) // 3)
     width = 1 + 0.62 * min(_MOST_ANNOTATED, len(shown[0].columns))
     height = 1 + 0.42 * min(_MOST_ANNOTATED, max(2, len(shown[0].rows)))
@@ -81,7 +85,7 @@ def heat_map(results: Results) -> Figure:
             texts,
             rows,
             [*map(value_text, panel.columns)],
-            cmap="viridis",
+            cmap="viridis_r" if is_loss else "viridis",
             vmin=min(low, high - 1e-3),
             vmax=high,
         )
@@ -104,19 +108,24 @@ def heat_map(results: Results) -> Figure:
             ylabel=names.get(panel.row_axis, panel.row_axis),
             title=settings_text(panel.fixed),
         )
-    figure.colorbar(image, ax=figure.axes, label=metric + " (%)" * is_share(metric), extend="min")
+    figure.colorbar(image, ax=figure.axes, label=metric + " (%)" * is_share(metric), extend="max" if is_loss else "min")
     figure.suptitle(f"{results['title']}: {results['folds']}-fold {metric}, best outlined")
     return figure
 
 
-def curves(by_name: Mapping[str, Sequence[float]], quantity: str) -> Figure:
+def curves(by_name: Mapping[str, Results], quantity: str) -> Figure:
     """A panel for each curve, since their scales are unrelated."""
     across = min(2, len(by_name))
     down = -(-len(by_name) // across)
     figure = Figure((1 + 4.3 * across, 0.4 + 2.9 * down), layout="constrained")
-    for at, (name, values) in enumerate(by_name.items(), 1):
-        axes, points = figure.add_subplot(down, across, at), np.array(values, float)
-        axes.plot(np.arange(1, len(points) + 1), points, marker="o" if len(points) <= 50 else None, markersize=3)
+    for at, (name, curve) in enumerate(by_name.items(), 1):
+        axes, points = figure.add_subplot(down, across, at), np.array(curve["values"], float)
+        axes.plot(
+            curve.get("epochs") or np.arange(1, len(points) + 1),
+            points,
+            marker="o" if len(points) <= 50 else None,
+            markersize=3,
+        )
         axes.set(
             xlabel="epoch",
             ylabel=quantity,
@@ -129,14 +138,59 @@ def curves(by_name: Mapping[str, Sequence[float]], quantity: str) -> Figure:
 
 
 def confusion_matrix(results: Results) -> Figure:
-    counts, names = np.array(results["confusion"]), [short_name(name) for name in results["classes"]]
+    is_test = "confusion" in results
+    counts, names = (
+        np.array((results if is_test else results["held_out"])["confusion"]),
+        [short_name(name) for name in results["classes"]],
+    )
     side = 3 + 0.3 * min(len(names), 26)
     figure = Figure((side + 1.5, side), layout="constrained")
     axes = figure.add_subplot()
     shares = 100 * counts / np.maximum(1, counts.sum(1, keepdims=True))
     image = _annotated(axes, shares, counts.astype(str), names, names, cmap="Blues", vmin=0, vmax=100)
     axes.set(
-        xlabel="predicted class", ylabel="true class", title=f"test accuracy {score_text(results['test_accuracy'])}"
+        xlabel="predicted class",
+        ylabel="true class",
+        title=f"test accuracy {score_text(results['test_accuracy'])}" if is_test else "held-out rows",
     )
     figure.colorbar(image, label="share of the true class (%)")
+    return figure
+
+
+def trade_off(results: Results, across: str, up: str) -> Figure:
+    """The ROC or the precision-recall curve of the held-out rows, with a dot where the model decides."""
+    figure, held_out = Figure((5.2, 4.4), layout="constrained"), results["held_out"]
+    axes, confusion, lines, names = figure.add_subplot(), np.array(held_out["confusion"]), [], []
+    for curve in held_out["curves"]:
+        label, start = curve["class"], [0] * (up == "recall")
+        others = np.delete(confusion, label, 0)
+        point = {name: held_out[name][label] for name in ("recall", "precision")}
+        point["false_positive_rate"] = others[:, label].sum() / max(1, others.sum())
+        lines += axes.plot(start + curve[across], start + curve[up])
+        axes.plot(*np.array([point[across], point[up]], float), "o", color=lines[-1].get_color())
+        names.append(legible(short_name(results["classes"][label])))
+    for text, name in zip(axes.legend(lines, ["class"] * len(lines)).get_texts(), names):
+        text.set_text(name)  # given to `legend`, a name that starts with an underscore would be hidden
+    axes.set(
+        xlabel=across.replace("_", " "),
+        ylabel=up,
+        xlim=(-0.02, 1.02),
+        ylim=(-0.02, 1.02),
+        title=f"{results['title']}: held-out rows",
+    )
+    axes.grid(alpha=0.3)
+    return figure
+
+
+def importance_bars(results: Results) -> Figure:
+    names = list(results["importance"])[:_MOST_BARS][::-1]
+    figure = Figure((6.5, 1.2 + 0.26 * len(names)), layout="constrained")
+    axes = figure.add_subplot()
+    axes.barh(
+        range(len(names)),
+        [results["importance"][name] for name in names],
+        xerr=[results["spread"][name] for name in names],
+    )
+    axes.set_yticks(range(len(names)), [legible(short_name(name, 32)) for name in names])
+    axes.set(xlabel=f"loss of {results['metric']} when the column is shuffled, with its sd")
     return figure

@@ -1,5 +1,6 @@
 """The badges study: its experiments, as plain data."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,15 +9,17 @@ import numpy as np
 from torch_hw.data.matrix import Matrix
 from torch_hw.data.reading import Training
 from torch_hw.learners import LEARNERS
+from torch_hw.learners.base import Axes
 from torch_hw.learners.ensemble import CLASSIC_DEPTHS
-from torch_hw.learners.model import Prepared
 from torch_hw.report.results import Results, held_back_results, model_results, search_results
-from torch_hw.search.engine import Search, search
-from torch_hw.search.grid import Axes, candidates_of, with_default_axes
+from torch_hw.runtime.arrays import Ints
+from torch_hw.search.engine import search
+from torch_hw.search.grid import Request
 from torch_hw.search.metrics import Metric
 from torch_hw.search.splits import make_folds
+from torch_hw.search.task import Task
 
-FOLDS, SEARCH_EPOCHS, REFIT_EPOCHS = 10, 10, 30
+FOLDS, SEARCH_EPOCHS, REFIT_EPOCHS, SEEDS = 10, 10, 30, 5
 TEXTBOOK_AXES: Axes = {"C": [0.01, 0.1, 1.0, 10.0, 100.0, 1000.0], "rho0": [1e-5, 1e-4, 0.001, 0.01, 0.1, 1.0]}
 
 
@@ -30,29 +33,37 @@ class Study:
     seed: int
 
 
-def run_study(training: Training, test: tuple[Matrix, np.ndarray], seed: int, dtype: str) -> Study:
-    data = training.data
-    plan, metric = [make_folds(FOLDS, data, seed)], Metric("accuracy", len(data.classes))
+_SVM: Axes = TEXTBOOK_AXES | {"fit_intercept": [False]}
+_CLASSIC: Axes = {"max_features": ["all"], "splitter": ["best"]}
+_EXPERIMENTS: list[tuple[str, Axes]] = [
+    ("svm", _SVM | {"scale": ["none"]}),
+    *(("ensemble", _SVM | _CLASSIC | {"max_depth": [depth]}) for depth in CLASSIC_DEPTHS),
+    *(("perceptron", {"average": [average]}) for average in (False, True)),
+    ("bayes", {}),
+]
 
-    def searched(name: str, axes: Axes, **values: Any) -> Search:
-        learner = LEARNERS[name]
-        settings = learner.settings.checked(values | {"random_state": seed, "dtype": dtype, "epochs": SEARCH_EPOCHS})
-        prepared = Prepared.of(data, learner)
-        grids = with_default_axes(learner, settings, prepared.filled, axes)
-        return search(learner, prepared, candidates_of(learner, settings, prepared.filled, grids), plan, metric)
 
-    def tested(result: Search, **changes: Any) -> Results:
-        model = result.refit(training.schema, trace=True, **changes)
-        return model_results(model, data) | search_results(result, metric, FOLDS) | held_back_results(model, *test)
-
-    svm = searched("svm", TEXTBOOK_AXES, fit_intercept=False, scale="none")
-    trees = searched("ensemble", {"max_depth": list(CLASSIC_DEPTHS)} | TEXTBOOK_AXES, fit_intercept=False)
-    kernels = searched("perceptron", {"average": [False, True]})
-    return Study(
-        tested(svm, epochs=REFIT_EPOCHS),
-        {depth: tested(trees.where("max_depth", depth), epochs=REFIT_EPOCHS) for depth in CLASSIC_DEPTHS},
-        {name: tested(kernels.where("average", name == "averaged")) for name in ("last", "averaged")},
-        tested(searched("bayes", {})),
-        float(np.mean(test[1] == np.bincount(data.labels).argmax())),
-        seed,
-    )
+def run_study(
+    training: Training,
+    test: tuple[Matrix, Ints],
+    seed: int,
+    dtype: str,
+    seeds: int,
+    command: Callable[[str, Axes], str],
+) -> Study:
+    """`command` gives the one that searches a learner with some settings."""
+    data, found = training.data, list[Results]()
+    for own_seed in range(seed, seed + seeds):
+        task = Task(data, training.schema, [make_folds(FOLDS, data, own_seed)], Metric("accuracy", len(data.classes)))
+        for at, (name, axes) in enumerate(_EXPERIMENTS):
+            given: dict[str, list[Any]] = axes | {"random_state": [own_seed], "dtype": [dtype]}
+            result, is_svm = search([Request.of(LEARNERS[name], given)], task), "rho0" in axes
+            model = result.refit(curve=own_seed == seed, **({"epochs": REFIT_EPOCHS} if is_svm else {}))
+            tested = held_back_results(model, *test)
+            if own_seed == seed:
+                found.append(model_results(model, data) | search_results(result) | tested)
+                found[at] |= {"search_command": command(name, given), "test_accuracy_by_seed": []}
+            found[at]["test_accuracy_by_seed"].append(tested["test_accuracy"])
+    svm, *ensembles, last, averaged, bayes = found
+    baseline = float(np.mean(test[1] == np.bincount(data.labels).argmax()))
+    return Study(svm, dict(zip(CLASSIC_DEPTHS, ensembles)), {"last": last, "averaged": averaged}, bayes, baseline, seed)

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from math import sqrt
+from statistics import mean, pstdev
 
 from torch_hw.report.results import Results, panels
 from torch_hw.report.study import FOLDS, REFIT_EPOCHS, SEARCH_EPOCHS, Study
 from torch_hw.report.summary import grid_table
 from torch_hw.report.text import markdown_table, score_text, settings_text
-from torch_hw.report.threshold import analyse_threshold
+from torch_hw.report.threshold_function import analyse_threshold
 
 _Z_95 = 1.959964
 OBJECTIVE_PLOT = "objective.png"
@@ -45,7 +46,8 @@ def _best(results: Results) -> str:
 
 def _table(results: Results) -> str:
     rows = [[cell.strip() for cell in row] for row in grid_table(results, panels(results["grid"])[0])]
-    return markdown_table([[f"**{cell[:-1]}**" if cell.endswith("*") else cell for cell in row] for row in rows])
+    table = markdown_table([[f"**{cell[:-1]}**" if cell.endswith("*") else cell for cell in row] for row in rows])
+    return f"{table}\n\n    {results['search_command']}"
 
 
 def _search_and_refit(results: Results, plot: str) -> Iterator[str]:
@@ -59,14 +61,34 @@ def _search_and_refit(results: Results, plot: str) -> Iterator[str]:
 
 
 def comparison_table(study: Study) -> list[list[str]]:
-    def row(name: str, cv_score: float, accuracy: float) -> list[str]:
+    def row(name: str, cv_score: float, accuracy: float, by_seed: list[float]) -> list[str]:
         low, high = wilson_interval(accuracy, study.svm["test_rows"])
-        return [name, score_text(cv_score), score_text(accuracy), f"{100 * low:.1f} to {100 * high:.1f}%"]
+        return [
+            name,
+            score_text(cv_score),
+            score_text(accuracy),
+            f"{100 * low:.1f} to {100 * high:.1f}%",
+            f"{100 * mean(by_seed):.1f}%, sd {100 * pstdev(by_seed):.1f}",
+        ]
 
     return [
-        ["Classifier", "CV accuracy", "Test accuracy", "95% interval"],
-        row("Majority class", study.svm["majority_accuracy"], study.majority_test_accuracy),
-        *(row(name, results["cv_score"], results["test_accuracy"]) for name, results in _all_runs(study).items()),
+        [
+            "Classifier",
+            "CV accuracy",
+            "Test accuracy",
+            "95% interval",
+            f"Over {len(study.svm['test_accuracy_by_seed'])} seeds",
+        ],
+        row(
+            "Majority class",
+            study.svm["majority_accuracy"],
+            study.majority_test_accuracy,
+            [study.majority_test_accuracy],
+        ),
+        *(
+            row(name, results["cv_score"], results["test_accuracy"], results["test_accuracy_by_seed"])
+            for name, results in _all_runs(study).items()
+        ),
     ]
 
 
@@ -151,7 +173,7 @@ def _paragraphs(study: Study, origin: str) -> Iterator[str]:
     yield markdown_table(comparison_table(study))
     yield (
         "The intervals are Wilson score intervals for the test accuracy. Each CV accuracy is the best of a grid, "
-        "and so is a little optimistic. " + _verdict(study)
+        "and so is a little optimistic. The last column repeats the whole study with further seeds. " + _verdict(study)
     )
     yield (
         "The SVMs' objective, ½ w·w + C · mean hinge loss, after each epoch of the refit:\n\n"

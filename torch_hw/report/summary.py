@@ -4,46 +4,67 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from torch_hw.report.results import Panel, Results, is_number, panels
+from torch_hw.learners.sgd import RUN_SETTINGS
+from torch_hw.report.results import Panel, Results, is_number, panels, ranked
 from torch_hw.report.text import aligned, score_text, settings_text, short_name, value_text
+from torch_hw.runtime.notes import printable
 
 _MOST_ROWS, _MOST_COLUMNS, _MOST_CLASSES = 8, 10, 8
 
 
 def summary(results: Results) -> str:
+    """It reads the results of every released version, so later keys may be absent."""
     size = f"{results['rows']:,} rows, {results['features']:,} features, {len(results['classes'])} classes"
-    lines = [f"{results['title']}: {size}"]
+    lines, majority = [f"{results['title']}: {size}"], short_name(results["classes"][results["majority_class"]])
     searched = results["grid"][results["best_index"]]["params"] if "grid" in results else {}
     chosen = settings_text({name: results["params"][name] for name in [*results["shown_params"], *searched]})
-    majority = short_name(results["classes"][results["majority_class"]])
     if "grid" in results:
         metric = results["metric"]
-        lines += [*_comparison(results), *_grid(results), ""]
-        spread = "" if results["cv_std"] is None else f" (sd {score_text(results['cv_std'], metric, '')} over folds)"
-        lines += [f"best: {chosen}", f"CV {metric}: {score_text(results['cv_score'], metric)}{spread}"]
-        lines.append(f"majority-class baseline ({majority}): {score_text(results['majority_score'], metric)}")
+        spread = (
+            "pooled over folds"
+            if results["cv_std"] is None
+            else f"sd {score_text(results['cv_std'], metric, '')} over folds"
+        )
+        lines.append(f"CV {metric}: {score_text(results['cv_score'], metric)} ({spread})")
+        lines += [
+            f"majority-class baseline ({majority}): {score_text(results['majority_score'], metric)}",
+            *_test(results),
+        ]
+        if "threshold" in results:
+            positive = short_name(results["classes"][results["positive"]])
+            lines.append(f"threshold: {positive} is predicted above a probability of {results['threshold']:.3g}")
+        lines += [f"best: {chosen}", *([f"again: {printable(results['command'])}"] if "command" in results else [])]
+        lines += [*_comparison(results), *_grid(results)]
     else:
-        lines.append(f"settings: {chosen}")
-        lines.append(f"majority-class baseline ({majority}): {score_text(results['majority_accuracy'])}")
-    if "test_accuracy" in results:
-        lines += _test(results)
-    return "\n".join([*lines, f"run: {results['run']}"])
+        lines += [
+            *_test(results),
+            f"majority-class baseline ({majority}): {score_text(results['majority_accuracy'])}",
+            f"settings: {chosen}",
+        ]
+    if "confusion" in results or "held_out" in results:
+        lines += _classes(
+            results["classes"], *((results, "test") if "confusion" in results else (results["held_out"], "held-out"))
+        )
+    return "\n".join([*lines, f"run: {printable(results['run'])}"])
 
 
 def _comparison(results: Results) -> list[str]:
     if "comparison" not in results:
         return []
     metric = results["metric"]
-    rows = [
-        [
-            entry["model"],
-            score_text(entry["cv_score"], metric),
-            score_text(entry["cv_std"], metric, ""),
-            settings_text(entry["params"]),
-        ]
-        for entry in results["comparison"]
-    ]
-    return ["", *aligned([["model", f"CV {metric}", "sd", "at"], *rows])]
+    rows = [["model", f"CV {metric}", "sd", "at"]]
+    for entry in ranked(results["comparison"], results["model"], metric):
+        params = settings_text({name: value for name, value in entry["params"].items() if name not in RUN_SETTINGS})
+        sample = f" (on {entry['rows']:,} rows)" if entry.get("rows", results["rows"]) < results["rows"] else ""
+        rows.append(
+            [
+                entry["model"],
+                score_text(entry["cv_score"], metric),
+                score_text(entry["cv_std"], metric, ""),
+                params + sample,
+            ]
+        )
+    return ["", *aligned(rows, (0, 3))]
 
 
 def grid_table(
@@ -51,7 +72,7 @@ def grid_table(
 ) -> list[list[str]]:
     """A panel as rows of text. The winner has a star, and a derived rho0 follows its score."""
 
-    stepped = [(at, entry) for at, entry in enumerate(results["grid"]) if "step" in entry["point"]]
+    stepped = [(at, entry) for at, entry in enumerate(results["grid"]) if "step" in (panel.row_axis, panel.column_axis)]
     rates = {at: f"{entry['params']['rho0']:.1e}".replace("e-0", "e-").replace("e+00", "") for at, entry in stepped}
     room = max(map(len, rates.values()), default=0)
 
@@ -83,7 +104,7 @@ def _grid(results: Results) -> Iterator[str]:
     every = panels(grid)
     panel = next((panel for panel in every if panel.holds(best)), every[0])
     row, column = next(((r, cells.index(best)) for r, cells in enumerate(panel.cells) if best in cells), (0, 0))
-    stepped = "step" in grid[best]["point"]
+    stepped = "step" in (panel.row_axis, panel.column_axis)
     rows = _window(len(panel.rows), row, _MOST_ROWS)
     columns = _window(len(panel.columns), column, 6 if stepped else _MOST_COLUMNS)
     table = grid_table(results, panel, rows, columns)
@@ -93,7 +114,7 @@ def _grid(results: Results) -> Iterator[str]:
     yield from aligned(table)
     if 1 < len(every) <= 4:
         tops = [
-            max(
+            (min if metric == "log_loss" else max)(
                 (grid[i]["mean"] for row in p.cells for i in row if i is not None and is_number(grid[i]["mean"])),
                 default=None,
             )
@@ -104,9 +125,13 @@ def _grid(results: Results) -> Iterator[str]:
         )
     if (len(table) - 1) * (len(table[0]) - 1) < len(grid):
         yield f"  (scores.csv has all {len(grid)} candidates)"
+    if "finer" in results:
+        yield f"  finer: {results['finer']}"
 
 
 def _test(results: Results) -> Iterator[str]:
+    if "test_accuracy" not in results:
+        return
     metric = results.get("metric", "accuracy")
     other = "" if metric == "accuracy" else f", {metric} {score_text(results['test_score'], metric)}"
     yield f"test accuracy: {score_text(results['test_accuracy'])} of {results['test_rows']:,} rows{other}"
@@ -115,10 +140,13 @@ def _test(results: Results) -> Iterator[str]:
             f"single trees: mean {score_text(results['tree_accuracy_mean'])}, variance "
             f"{results['tree_accuracy_variance']:.2g}; their majority vote: {score_text(results['vote_accuracy'])}"
         )
-    confusion, names = np.array(results["confusion"]), [short_name(name) for name in results["classes"]]
+
+
+def _classes(classes: list[str], results: Results, rows: str) -> Iterator[str]:
+    confusion, names = np.array(results["confusion"]), list(map(short_name, classes))
     errors = confusion.sum(0) + confusion.sum(1) - 2 * confusion.diagonal()
     shown = np.sort(np.argsort(-errors, kind="stable")[:_MOST_CLASSES])
-    table = [["class", "precision", "recall", "| predicted:", *(names[at][:10] for at in shown)]]
+    table = [[f"{rows} class", "precision", "recall", "| predicted:", *(names[at][:10] for at in shown)]]
     for at in shown:
         scores = (score_text(results[name][at]) for name in ("precision", "recall"))
         table.append([names[at], *scores, "|".ljust(12), *map(str, confusion[at, shown])])

@@ -2,13 +2,14 @@
 
 import csv
 import io
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from torch_hw.data.spelling import meaning
 from torch_hw.report.results import is_number
-
-_LONGEST_NAME = 24
+from torch_hw.runtime.notes import printable
 
 
 def value_text(value: Any) -> str:
@@ -31,16 +32,19 @@ def score_text(score: Any, metric: str = "accuracy", unit: str = "%") -> str:
     return f"{100 * score:.2f}{unit}" if is_share(metric) else f"{score:.4f}"
 
 
-def short_name(name: str) -> str:
-    """A class name that fits a table and cannot steer the terminal."""
-    name = "".join(letter if letter.isprintable() else "?" for letter in name)
-    return name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 3] + "..."
+def short_name(name: str, longest: int = 24) -> str:
+    """A name that fits a table and cannot steer the terminal."""
+    name = printable(name)
+    return name if len(name) <= longest else name[: longest - 3] + "..."
 
 
-def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
-    """Lines with the first column set left and the others right."""
+def aligned(rows: Sequence[Sequence[str]], left: Collection[int] = (0,)) -> list[str]:
+    """Lines with some columns set left and the others right."""
     widths = [max(map(len, column)) for column in zip(*rows)]
-    return ["  " + "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in rows]
+    return [
+        "  " + "  ".join((cell.ljust if at in left else cell.rjust)(widths[at]) for at, cell in enumerate(row)).rstrip()
+        for row in rows
+    ]
 
 
 def markdown_table(rows: Sequence[Sequence[str]]) -> str:
@@ -52,6 +56,11 @@ def markdown_table(rows: Sequence[Sequence[str]]) -> str:
 def spreadsheet_safe(text: str) -> str:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     return "'" + text if text.startswith(tuple("=+-@\t\r")) and isinstance(meaning(text), str) else text
+
+
+def csv_cells(texts: Sequence[str]) -> np.ndarray:
+    """Each as it stands in a line of CSV."""
+    return np.array([text if text.isalnum() or not text else csv_text([[text]])[:-1] for text in texts], object)
 
 
 def csv_text(rows: Iterable[Iterable[Any]]) -> str:

@@ -8,7 +8,12 @@ logger = logging.getLogger("torch_hw")
 
 
 def note(message: str) -> None:
-    logger.warning("note: %s", message)
+    logger.warning("note: %s", printable(message))
+
+
+def printable(text: str) -> str:
+    """With escapes for the characters that could steer a terminal."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 @contextmanager

@@ -18,6 +18,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 Width = tuple[bool, ...]
+Vec = Any  # a `Vector`, in a compiled loop's annotations
 REGISTER_BYTES = 64 if binding.get_host_cpu_features().get("avx512f") else 32
 _INT32 = ir.IntType(32)
 
@@ -106,12 +107,6 @@ def load_first(_: Any, array: Any, offset: Any, count: Any, size: Any) -> Any:
 
 
 @intrinsic
-def first(_: Any, count: Any, size: Any) -> Any:
-    """A mask of the first `count` elements."""
-    return _emit(Vector(types.boolean, len(size)), (types.int32, size), lambda _, b, n, __: _first(b, n, len(size)))
-
-
-@intrinsic
 def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
     def body(context: Any, builder: Any, data: Any, at: Any, value: Any) -> None:
         builder.store(value, _address(context, builder, array, data, at, vector), align=1)
@@ -186,6 +181,21 @@ def at_most(_: Any, vector: Any, limit: Any) -> Any:
         return builder.select(builder.fcmp_ordered("<", value, top), value, top)
 
     return _emit(vector, (vector, limit), body)
+
+
+@intrinsic
+def at_least(_: Any, vector: Any, limit: Any) -> Any:
+    def body(context: Any, builder: Any, value: Any, bottom: Any) -> Any:
+        bottom = _as_vector(context, builder, bottom, limit, vector)
+        return builder.select(builder.fcmp_ordered(">", value, bottom), value, bottom)
+
+    return _emit(vector, (vector, limit), body)
+
+
+@intrinsic
+def float_bits(_: Any, number: Any) -> Any:
+    """Those of a float64, as an integer."""
+    return _emit(types.int64, (types.float64,), lambda _, b, x: b.bitcast(x, ir.IntType(64)))
 
 
 @intrinsic

@@ -4,12 +4,15 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import timedelta
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
 from torch_hw.runtime.errors import InputError
+
+_LONGEST_WAIT = timedelta(days=30)  # for a slower rank; a dead one is noticed at once
 
 
 @dataclass(frozen=True)
@@ -66,8 +69,10 @@ def join() -> Iterator[Team]:
         torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
     # Ranks exchange only held-out scores, which are judged on the host, so gloo serves GPUs too.
     with _contact():
-        dist.init_process_group("gloo")
+        dist.init_process_group("gloo", timeout=_LONGEST_WAIT)
     try:
         yield Team(dist.get_rank(), dist.get_world_size())
+        with _contact():
+            dist.barrier()  # a launcher may end the job once the other ranks have left, while rank 0 refits
     finally:
         dist.destroy_process_group()

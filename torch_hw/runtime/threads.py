@@ -32,6 +32,11 @@ def _pool(workers: int, process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(workers, thread_name_prefix="torch_hw")
 
 
+# Nor does it inherit OpenMP's, and torch would wait for them for ever.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
+
+
 def checkpoint() -> None:
     """End this task if another has failed or the user has interrupted."""
     stop = getattr(_task, "stop", None)

@@ -1,146 +1,134 @@
-"""Cross-validation of a grid, through the learners' common interface."""
+"""Cross-validation of a grid. The scripts, the estimators and the study all search through `search`."""
 
+import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from torch_hw.data.dataset import Dataset, Folds
-from torch_hw.data.schema import Schema
-from torch_hw.features.filling import learn_fill
+from torch_hw.backends.base import Backend
+from torch_hw.data.dataset import Folds
+from torch_hw.data.labels import decide
 from torch_hw.learners.base import Learner
-from torch_hw.learners.calibration import calibrate
-from torch_hw.learners.model import Model, Prepared, choose_device, runtime_on, train, with_fill
+from torch_hw.learners.model import Model, backend_for
+from torch_hw.learners.training import Prepared, choose_device, train
 from torch_hw.runtime import memory, threads
-from torch_hw.runtime.context import Progress, Runtime, exact_products
+from torch_hw.runtime.arrays import Floats, Ints
+from torch_hw.runtime.context import Progress
+from torch_hw.runtime.devices import exact_products
 from torch_hw.runtime.errors import InputError
-from torch_hw.runtime.notes import note
-from torch_hw.runtime.team import ALONE, Team
-from torch_hw.search.grid import Candidate, rising_edges
-from torch_hw.search.metrics import Metric, mean_of_defined
-
-TIE_DIGITS = 12  # means that agree this far are tied
+from torch_hw.runtime.memory import SIDE
+from torch_hw.runtime.team import Team
+from torch_hw.search.grid import Candidate, Request, candidates_of
+from torch_hw.search.metrics import mean_of_defined
+from torch_hw.search.selection import Contest
+from torch_hw.search.task import Task
+from torch_hw.search.thresholds import Cuts
 
 
 @dataclass(frozen=True, eq=False)
 class Search:
-    learner: Learner[Any]
-    prepared: Prepared
+    task: Task
     candidates: Sequence[Candidate]
-    fold_scores: np.ndarray  # [candidates, folds], or one pooled column; all NaN for a candidate that diverged
+    fold_scores: Floats  # [candidates, folds], or one pooled column; all NaN for a candidate that diverged
     best: int
-    held_out: tuple[np.ndarray, np.ndarray] | None  # rows, and the winner's [rows, outputs] scores on them
+    held_out: Floats  # the winner's [slots, outputs] scores, before any cut
 
     @property
-    def means(self) -> np.ndarray:
+    def winner(self) -> Candidate:
+        return self.candidates[self.best]
+
+    @property
+    def learner(self) -> Learner[Any]:
+        return self.winner.request.learner
+
+    @cached_property
+    def means(self) -> Floats:
         return mean_of_defined(self.fold_scores, 1)
 
     @property
-    def deviations(self) -> np.ndarray:
+    def deviations(self) -> Floats:
         return np.sqrt(mean_of_defined((self.fold_scores - self.means[:, None]) ** 2, 1))
 
-    def refit(self, schema: Schema, progress: Progress | None = None, trace: bool = False, **changes: Any) -> Model:
-        """The winner trained on all rows, with probabilities calibrated on its held-out scores."""
-        data = self.prepared.data
+    @property
+    def score(self) -> float:
+        return float(self.means[self.best])
+
+    @property
+    def spread(self) -> float | None:
+        """The standard deviation of the winner's score over the folds, unless they were pooled."""
+        return float(self.deviations[self.best]) if self.fold_scores.shape[1] > 1 else None
+
+    @cached_property
+    def cuts(self) -> Cuts | None:
+        return self.task.cuts(self.held_out)
+
+    @cached_property
+    def decisions(self) -> Floats:
+        """The winner's held-out scores, less the cuts that were chosen without them."""
+        return self.held_out if self.cuts is None else self.held_out - self.cuts.by_slot[:, None]
+
+    @property
+    def predictions(self) -> Ints:
+        return decide(self.decisions)
+
+    def refit(
+        self, progress: Progress | None = None, curve: bool = False, prepared: Prepared | None = None, **changes: Any
+    ) -> Model:
+        """The winner trained on all rows, with the probabilities and the cut that its held-out scores give."""
         model = train(
-            self.learner,
-            replace(self.candidates[self.best].settings, **changes),
-            self.prepared,
-            schema,
-            progress,
-            trace,
+            self.learner, replace(self.winner.settings, **changes), prepared or self.winner.prepared, progress, curve
         )
-        if self.held_out:
-            rows, scores = self.held_out
-            weights = None if data.weights is None else data.weights[rows]
-            model.calibration = calibrate(scores, data.labels[rows], len(data.classes), weights)
-        return model
-
-    def where(self, axis: str, value: Any) -> "Search":
-        """The search as if that axis had had only that value. Its refit has no probabilities."""
-        kept = [at for at, candidate in enumerate(self.candidates) if candidate.point[axis] == value]
-        candidates, fold_scores = [self.candidates[at] for at in kept], self.fold_scores[kept]
-        return Search(
-            self.learner, self.prepared, candidates, fold_scores, _winner(self.learner, candidates, fold_scores), None
-        )
-
-    def note_edges(self) -> None:
-        for axis, direction in rising_edges(self.candidates, self.means, self.best):
-            advice = f"try a {direction} {self.learner.axis_settings.get(axis, axis)}"
-            note(f"the best {axis} is on the edge of the grid and scores still rise toward it; {advice}")
+        model = replace(model, calibrated_by=self.task.held_out(self.held_out), positive=self.task.metric.positive)
+        return model if self.cuts is None else model.with_cut(self.cuts.final)
 
 
-def search(
-    learner: Learner[Any],
-    prepared: Prepared,
-    candidates: Sequence[Candidate],
-    plan: Sequence[Folds],
-    metric: Metric,
-    progress: Progress | None = None,
-    team: Team = ALONE,
-) -> Search:
-    data, first = prepared.data, candidates[0].settings
-    data = replace(data, X=data.X.astype(first.dtype))
-    rows, sizes = (
-        np.concatenate([folds.rows for folds in plan]),
-        np.concatenate([np.diff(folds.starts) for folds in plan]),
+def search(requests: Sequence[Request], task: Task, progress: Progress | None = None) -> Search:
+    """The requests are for one learner, and their candidates compete as one grid."""
+    shared = (
+        None if requests[0].prepared else Prepared.of(task.data, task.schema, requests[0].learner, requests[0].settings)
     )
-    # One row says nothing of F1 or AUC, so leave-one-out pools its predictions.
-    pooled = metric.name != "accuracy" and sizes.max() == 1
-    starts = np.array([0, len(rows)]) if pooled else np.append(0, np.cumsum(sizes))
-    labels, weights = data.labels[rows], None if data.weights is None else data.weights[rows]
-    runtime = runtime_on(choose_device(learner, first, data, len(candidates) * len(sizes)), first, progress)
-
-    candidate_bytes = len(rows) * data.outputs * runtime.dtype.itemsize
+    candidates = [candidate for request in requests for candidate in candidates_of(request, request.prepared or shared)]  # type: ignore[arg-type]
+    learner, team, settings = requests[0].learner, task.team, [candidate.settings for candidate in candidates]
+    if team.size > 1:
+        job = repr((task.schema, task.metric, task.threshold, [own.portable() for own in settings])).encode()
+        team.agree(
+            hashlib.sha256(job + task.data.X.values.tobytes() + task.rows.tobytes() + task.labels.tobytes()).digest()
+        )
+    backend = backend_for(
+        learner, settings[0], choose_device(learner, settings, candidates[0].prepared.data, len(task.sizes)), progress
+    )
+    candidate_bytes = len(task.rows) * task.data.outputs * backend.dtype.itemsize
     memory.require(
-        candidate_bytes + 8 * len(starts) * len(candidates), "the held-out scores", "use fewer rows or folds"
+        candidate_bytes + 8 * len(task.sizes) * len(candidates), "the held-out scores", "use fewer rows or folds"
     )
-    fold_scores = np.full((len(candidates), len(starts) - 1), np.nan)
-    best, held_out = 0, None
-    for chunk in _chunks(
-        learner, candidates, team.least(min(runtime.budget, memory.host_limit()) // 4 // candidate_bytes)
-    ):
-        settings = [candidates[at].settings for at in chunk]
-        scores = _held_out_scores(learner, data, plan, settings, runtime.part(len(chunk) / len(candidates)), team)
-        with np.errstate(over="ignore", invalid="ignore"):
-            finite = np.isfinite(np.einsum("ij->j", scores.reshape(len(rows), -1))).reshape(len(chunk), -1).all(1)
-        fold_scores[chunk] = np.where(finite, metric.of(scores, labels, starts, weights), np.nan).T
-        if finite.any() and np.isnan(fold_scores[chunk]).all():
-            raise InputError(
-                f"{metric.name} is undefined in every fold, as none holds out two classes; use fewer folds"
-            )
-        best = _winner(learner, candidates, fold_scores)
-        if best in chunk:
-            held_out = rows, scores[:, chunk.index(best)].copy()
+
+    fold_scores = np.full((len(candidates), len(task.starts) - 1), np.nan)
+    contest = Contest[int](task, lambda at: learner.complexity(settings[at]))
+    for chunk in _chunks(learner, candidates, team.least(backend.host_memory.count(candidate_bytes, SIDE))):
+        share = backend.part(len(chunk) / len(candidates))
+        scores = _held_out_scores(learner, candidates[chunk[0]].prepared, task, [settings[at] for at in chunk], share)
+        fold_scores[chunk] = task.judge(scores)
+        if np.isnan(fold_scores[chunk]).all() and np.isfinite(scores).all():
+            raise InputError(f"{task.metric.name} is undefined, as the held-out rows are all of one class")
+        contest.enter(chunk, mean_of_defined(fold_scores[chunk], 1), scores)
         del scores
-    if np.isnan(fold_scores[best]).all():
+    if contest.winner is None:
         raise InputError(f"every candidate diverged; {learner.cure_for_divergence}")
-    return Search(learner, prepared, candidates, fold_scores, best, held_out)
-
-
-def _winner(learner: Learner[Any], candidates: Sequence[Candidate], fold_scores: np.ndarray) -> int:
-    """The highest mean, and among equals the simplest model."""
-    means = np.nan_to_num(mean_of_defined(fold_scores, 1).round(TIE_DIGITS), nan=-np.inf)
-    return min(
-        np.flatnonzero(means == means.max()).tolist(), key=lambda at: learner.complexity(candidates[at].settings)
-    )
+    return Search(task, candidates, fold_scores, *contest.winner)
 
 
 def _chunks(learner: Learner[Any], candidates: Sequence[Candidate], most: int) -> Iterator[list[int]]:
     """Candidates that can share a sweep, few enough at a time for their held-out scores to fit."""
-    sweeps: dict[str, list[int]] = {}
+    sweeps: dict[tuple[Prepared, str], list[int]] = {}
     for at, candidate in enumerate(candidates):
-        shared = [
-            item
-            for item in sorted(candidate.point.items())
-            if learner.axis_settings.get(item[0], item[0]) not in learner.lane_settings
-        ]
-        sweeps.setdefault(repr(shared), []).append(at)
+        shared = [item for item in sorted(candidate.params.items()) if item[0] not in learner.lane_settings]
+        sweeps.setdefault((candidate.prepared, repr(shared)), []).append(at)
     for members in sweeps.values():
-        pieces = -(-len(members) // max(1, most))
-        for span in threads.spans(len(members), -(-len(members) // pieces)):
+        for span in threads.spans(len(members), -(-len(members) // -(-len(members) // most))):
             yield members[span]
 
 
@@ -156,31 +144,32 @@ def _own_share(learner: Learner[Any], folds: int, candidates: int, team: Team) -
 
 
 def _held_out_scores(
-    learner: Learner[Any], data: Dataset, plan: Sequence[Folds], candidates: Sequence[Any], runtime: Runtime, team: Team
-) -> np.ndarray:
-    scores = runtime.zeros(sum(len(folds.rows) for folds in plan), len(candidates), data.outputs)
-    own_folds, own = _own_share(learner, sum(map(len, plan)), len(candidates), team)
+    learner: Learner[Any], prepared: Prepared, task: Task, candidates: Sequence[Any], backend: Backend
+) -> Floats:
+    scores = backend.zeros(len(task.rows), len(candidates), task.data.outputs)
+    own_folds, own = _own_share(learner, len(task.sizes), len(candidates), task.team)
     fold = slot = 0
-    for folds in plan:
+    for folds in task.plan:
         span = slice(max(0, own_folds.start - fold), min(len(folds), own_folds.stop - fold))
         if span.start < span.stop and own.start < own.stop:
-            share = runtime.part((span.stop - span.start) / (own_folds.stop - own_folds.start))
-            with exact_products(runtime.device):
+            share = backend.part((span.stop - span.start) / (own_folds.stop - own_folds.start))
+            with exact_products(backend.device):
                 _score_folds(
-                    learner, data, folds.subset(span), candidates[own], share, scores[slot:][folds.slots(span), own]
+                    learner, prepared, folds.subset(span), candidates[own], share, scores[slot:][folds.slots(span), own]
                 )
         fold, slot = fold + len(folds), slot + len(folds.rows)
     scores = scores.cpu()
-    team.add_up(scores)
+    task.team.add_up(scores)
     return scores.numpy()
 
 
 def _score_folds(
-    learner: Learner[Any], data: Dataset, folds: Folds, candidates: Sequence[Any], runtime: Runtime, out: Tensor
+    learner: Learner[Any], prepared: Prepared, folds: Folds, candidates: Sequence[Any], backend: Backend, out: Tensor
 ) -> None:
-    if not data.has_missing:
-        learner.held_out_scores(data, folds, candidates, runtime, out)
+    if prepared.refitted is None:
+        learner.held_out_scores(prepared.data, folds, candidates, backend, out)
         return
     for fold, slots in folds.one_by_one():
-        filled = with_fill(data, learn_fill(data.X, fold.training_rows()))
-        learner.held_out_scores(filled, fold, candidates, runtime.part(1 / len(folds)), out[slots])
+        learner.held_out_scores(
+            prepared.refitted(fold.training_rows()), fold, candidates, backend.part(1 / len(folds)), out[slots]
+        )

@@ -1,7 +1,7 @@
 """Grids of settings."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import product
 from math import prod
 from typing import Any
@@ -9,20 +9,58 @@ from typing import Any
 import numpy as np
 
 from torch_hw.data.dataset import Dataset
-from torch_hw.learners.base import Learner
-from torch_hw.learners.options import Settings, check_value, options_of
+from torch_hw.learners.base import AXIS_SETTINGS, Axes, Learner
+from torch_hw.learners.options import check_value, is_auto, options_of
+from torch_hw.learners.sgd import RUN_SETTINGS
+from torch_hw.learners.training import Prepared
 from torch_hw.runtime.errors import InputError
 from torch_hw.runtime.notes import listing
 
 MOST_CANDIDATES = 100_000
-Axes = dict[str, list[Any]]
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """A learner and what the user wants searched."""
+
+    learner: Learner[Any]
+    settings: Any
+    axes: Axes = field(default_factory=dict)  # in place of the default grid's own, and beside them
+    grids: Sequence[Axes] | None = None  # in place of the whole default grid
+    prepared: Prepared | None = None  # in place of the task's rows, as a pipeline's earlier steps give them
+    outer: dict[str, Any] = field(default_factory=dict)  # the parameters of those steps
+
+    @classmethod
+    def pinned(cls, learner: Learner[Any], settings: Any, axes: Axes | None = None) -> "Request":
+        """The default grid, in which a setting that is not "auto" pins its axis."""
+        items = options_of(learner.settings)
+        given = {
+            name: [getattr(settings, name)]
+            for name in learner.lane_settings
+            if getattr(settings, name) != items[name].default
+        }
+        return cls(learner, settings, given | checked_axes(learner, axes or {}))
+
+    @classmethod
+    def of(cls, learner: Learner[Any], given: Axes) -> "Request":
+        """From one or more values for any settings, as flags give them. Those of other learners are ignored."""
+        own = {name: values for name, values in given.items() if name in options_of(learner.settings)}
+        settings = learner.settings.checked({name: values[0] for name, values in own.items()})
+        return cls.pinned(learner, settings, {name: values for name, values in own.items() if len(values) > 1})
+
+    @property
+    def given_axes(self) -> set[str]:
+        """Those on which the user gave several values."""
+        return {name for axes in self.grids or [self.axes] for name, values in axes.items() if len(values) > 1}
 
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
     point: dict[str, Any]  # its value on each axis
     settings: Any
-    params: dict[str, Any]  # the settings that the point decides
+    params: dict[str, Any]  # the settings that, with those of the request, reproduce it
+    request: Request
+    prepared: Prepared
 
 
 def checked_axes(learner: Learner[Any], axes: Mapping[str, Any]) -> Axes:
@@ -41,17 +79,18 @@ def checked_axes(learner: Learner[Any], axes: Mapping[str, Any]) -> Axes:
     return checked
 
 
-def with_default_axes(learner: Learner[Any], settings: Settings, data: Dataset, given: Axes) -> list[Axes]:
-    """The learner's default grid, with the `given` axes in place of its own and beside them.
-
-    Default axes follow the data as the learner sees it, so each kernel or scaling gets a grid of its own.
-    """
-    outer = {name: values for name, values in given.items() if name not in learner.lane_settings}
-    inner = {name: values for name, values in given.items() if name in learner.lane_settings}
+def _default_grids(request: Request, data: Dataset) -> list[Axes]:
+    """Default axes follow the data as the learner sees it, so each kernel or scaling gets a grid of its own."""
+    learner = request.learner
+    outer = {name: values for name, values in request.axes.items() if name not in learner.lane_settings}
+    inner = {name: values for name, values in request.axes.items() if name in learner.lane_settings}
     grids = []
     for point in _points(outer):
-        fixed = replace(settings, **point, **{name: values[0] for name, values in inner.items()})
-        grids.append({name: [value] for name, value in point.items()} | learner.default_axes(fixed, data) | inner)
+        fixed = replace(request.settings, **point, **{name: values[0] for name, values in inner.items()})
+        grids += [
+            {name: [value] for name, value in point.items()} | axes | inner
+            for axes in learner.default_grids(fixed, data)
+        ]
     return grids
 
 
@@ -65,32 +104,18 @@ def _check_size(count: int) -> None:
         raise InputError(f"{count:,} candidates are past the limit of {MOST_CANDIDATES:,}; give fewer values")
 
 
-def candidates_of(learner: Learner[Any], settings: Settings, data: Dataset, grids: Sequence[Axes]) -> list[Candidate]:
+def candidates_of(request: Request, prepared: Prepared) -> list[Candidate]:
+    grids = _default_grids(request, prepared.data) if request.grids is None else request.grids
     _check_size(sum(prod(map(len, axes.values())) for axes in grids))
-    candidates = []
+    candidates, settings = [], request.settings
     for axes in grids:
         for point in _points(dict(sorted(axes.items()))):
-            settled = learner.settle(settings, data, point)
-            names = [learner.axis_settings.get(name, name) for name in point]
-            params = {name: getattr(settled, name) for name in names}
-            candidates.append(Candidate({name: point[name] for name in axes}, settled, params))
+            resolved = request.learner.resolve(settings, prepared.data, point)
+            names = [AXIS_SETTINGS.get(name, name) for name in point]
+            if is_auto(
+                point.get("rho0", getattr(settings, "rho0", None))
+            ):  # given back, rho0 would select the textbook run
+                names += [name for name in RUN_SETTINGS if hasattr(settings, name)]
+            params = {name: getattr(resolved, name) for name in names}
+            candidates.append(Candidate({name: point[name] for name in axes}, resolved, params, request, prepared))
     return candidates
-
-
-def rising_edges(candidates: Sequence[Candidate], means: np.ndarray, best: int) -> list[tuple[str, str]]:
-    """(axis, "larger" or "smaller") wherever the winner is at the end of an axis and beats its neighbour."""
-    winner, edges = candidates[best].point, []
-    for axis, value in winner.items():
-        if isinstance(value, bool) or not isinstance(value, int | float):
-            continue
-        line = {
-            other.point[axis]: mean
-            for other, mean in zip(candidates, means)
-            if isinstance(other.point.get(axis), int | float) and other.point | {axis: value} == winner
-        }
-        values = sorted(line)
-        if len(values) > 1 and value in (values[0], values[-1]) and value != 0:
-            neighbour, direction = (values[1], "smaller") if value == values[0] else (values[-2], "larger")
-            if means[best] > line[neighbour] + 1e-9:
-                edges.append((axis, direction))
-    return edges

@@ -8,21 +8,31 @@ import numpy as np
 
 from torch_hw.data.dataset import Dataset, Folds
 from torch_hw.data.labels import encode
-from torch_hw.loops.chance import FOLD_STREAM, visit_order
+from torch_hw.runtime.arrays import Floats, Ints
 from torch_hw.runtime.errors import InputError
+from torch_hw.runtime.jit import jit
 from torch_hw.runtime.notes import listing, note
+from torch_hw.runtime.shuffle import shuffled
+from torch_hw.search.duplicates import copy_groups
 
 DEFAULT_FOLDS = 10
 MOST_FOLDS = 1 << 24  # a lane holds its fold's number as a float32
 
 
 def make_folds(cv: Any, data: Dataset, seed: int, groups: np.ndarray | None = None) -> Folds:
-    """`cv` is a number of shuffled, stratified folds, or "loo". The rows of a group stay together."""
+    """`cv` is a number of shuffled, stratified folds, or "loo". The rows of a group, or else copies, stay together."""
     leave_one_out = isinstance(cv, str) and cv == "loo"
     if not leave_one_out and (not isinstance(cv, Integral) or isinstance(cv, bool) or int(cv) < 2):
         raise InputError(f"the number of folds must be 2 or more, or loo, not {cv!r}")
     if groups is not None and groups.shape != (len(data),):
         raise InputError(f"groups must have one entry for each of the {len(data)} rows")
+    if (
+        groups is None
+        and (copies := copy_groups(data)) is not None
+        and copies.max() + 1 >= (2 if leave_one_out else cv)
+    ):
+        note(f"{len(data) - 1 - copies.max():,} rows are copies of others; each stays in the fold of its original")
+        groups = copies
     units = np.arange(len(data)) if groups is None else encode(groups)[0]
     available, what = int(units.max()) + 1, "rows (n_samples)" if groups is None else "groups"
     count = available if leave_one_out else int(cv)
@@ -33,30 +43,51 @@ def make_folds(cv: Any, data: Dataset, seed: int, groups: np.ndarray | None = No
     if leave_one_out:
         return Folds.from_owners(units, count)
 
-    sizes = np.bincount(data.labels)
+    sizes = np.bincount(data.labels, minlength=len(data.classes))
     if (sizes < count).any():
         rare = listing(data.classes[sizes < count])
         note(f"some folds hold out no row of class {rare}, which has fewer rows than the {count} folds")
-    shuffled = visit_order(available, range(FOLD_STREAM, FOLD_STREAM + 1), seed)
+    order = shuffled(available, seed)
     if groups is not None:
-        return Folds.from_owners(_deal_groups(units, shuffled, data, count)[units], count)
+        return Folds.from_owners(_deal_groups(units, order, data, count)[units], count)
     owners = np.empty(len(data), np.int32)
-    by_class = shuffled[np.argsort(data.labels.astype(np.int16)[shuffled], kind="stable")]
+    by_class = order[np.argsort(data.labels.astype(np.int16)[order], kind="stable")]
     owners[by_class] = np.tile(np.arange(count, dtype=np.int32), -(-len(data) // count))[: len(data)]
     return Folds.from_owners(owners, count)
 
 
-def _deal_groups(units: np.ndarray, shuffled: np.ndarray, data: Dataset, count: int) -> np.ndarray:
+def _deal_groups(units: Ints, order: Ints, data: Dataset, count: int) -> Ints:
     """Largest first, each group goes to the fold that is shortest of its classes."""
-    classes = len(data.classes)
-    counts = np.bincount(units.astype(np.int64) * classes + data.labels, minlength=len(shuffled) * classes)
-    shares = counts.reshape(-1, classes) / np.bincount(data.labels)
-    held, owners = np.zeros((count, classes)), np.empty(len(shuffled), np.int32)
-    for group in shuffled[np.argsort(-shares.sum(1)[shuffled], kind="stable")]:
-        # The small term breaks ties toward the emptiest fold, so that none stays empty.
-        owners[group] = np.argmin(held @ (shares[group] + 1e-12))
-        held[owners[group]] += shares[group]
+    shares = 1 / np.bincount(data.labels)[data.labels]
+    rows, starts = units.argsort(kind="stable"), np.append(0, np.bincount(units).cumsum())
+    order = order[np.argsort(-np.bincount(units, shares)[order], kind="stable")]
+    owners = np.empty(len(order), np.int32)
+    _deal(order, starts, data.labels[rows], shares[rows], np.zeros((count, len(data.classes) + 1)), owners)
     return owners
+
+
+@jit
+def _deal(order: Ints, starts: Ints, labels: Ints, shares: Floats, held: Floats, owners: Ints) -> None:
+    """`held` has each fold's share of each class, and then their sum."""
+    for group in order:
+        least = np.inf
+        for fold in range(len(held)):
+            overlap = 1e-12 * held[fold, -1]  # breaks ties toward the emptiest fold, so that none stays empty
+            for at in range(starts[group], starts[group + 1]):
+                overlap += held[fold, labels[at]] * shares[at]
+            if overlap < least:
+                least, owners[group] = overlap, fold
+        for at in range(starts[group], starts[group + 1]):
+            held[owners[group], labels[at]] += shares[at]
+            held[owners[group], -1] += shares[at]
+
+
+def stratified_sample(data: Dataset, size: int, seed: int, least: int) -> Ints:
+    """Sorted rows, with `least` of each class where it has as many. A larger sample holds a smaller one."""
+    order = shuffled(len(data), seed + 1)
+    by_class, sizes = order[np.argsort(data.labels.astype(np.int16)[order], kind="stable")], np.bincount(data.labels)
+    wanted = np.maximum(least, sizes * size // len(data))
+    return np.sort(by_class[np.arange(len(data)) < np.repeat(sizes.cumsum() - sizes + wanted, sizes)])
 
 
 def from_index_pairs(pairs: Iterable[tuple[Any, Any]], rows: int) -> list[Folds]:

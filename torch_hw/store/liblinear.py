@@ -3,8 +3,9 @@
 import numpy as np
 
 from torch_hw.learners.model import Model
-from torch_hw.learners.svm import Svm, in_user_units
+from torch_hw.modules.linear import Linear, in_user_units
 from torch_hw.runtime import files, threads
+from torch_hw.runtime.arrays import host
 from torch_hw.runtime.errors import InputError
 from torch_hw.runtime.files import PathLike
 
@@ -13,8 +14,12 @@ _MOST_FEATURES = 50_000_000  # the format has a line for each, used or not
 
 def export_liblinear(model: Model, path: PathLike) -> None:
     """The scaling is folded into the weights, so LIBLINEAR's `predict` takes the raw file."""
-    if not isinstance(model.learner, Svm):
-        raise InputError(f"only a linear SVM can be exported to LIBLINEAR, and this is the {model.learner.title}")
+    if not isinstance(module := model.module, Linear):
+        raise InputError(
+            f"only a linear SVM can be exported to LIBLINEAR, and this is the {model.learner.title}; name the file .onnx"
+        )
+    if module.shape.pairs:
+        raise InputError("LIBLINEAR has no pairs of classes; train with multiclass ovr, or name the file .onnx")
     if model.schema.format == "table" or model.schema.base != 1:
         raise InputError("LIBLINEAR needs a model trained on a libSVM file with indices from 1")
     classes = model.classes
@@ -22,9 +27,10 @@ def export_liblinear(model: Model, path: PathLike) -> None:
         raise InputError("LIBLINEAR needs integer labels")
     if model.width > _MOST_FEATURES:
         raise InputError(f"{model.width:,} features are past the limit of {_MOST_FEATURES:,} for a LIBLINEAR file")
-    coefficients, intercepts = in_user_units(model.state)
-    weights = np.zeros((model.width + 1, len(intercepts)))
-    weights[slice(-1) if model.columns is None else model.columns], weights[-1] = coefficients.T, intercepts
+    weights = np.zeros((model.width + 1, module.shape.outputs))
+    weights[slice(None) if module.input_columns is None else np.append(host(module.input_columns), -1)] = in_user_units(
+        module
+    )
     # With two classes, LIBLINEAR gives a positive score to the label that is listed first.
     labels = " ".join(str(int(label)) for label in (classes[::-1] if len(classes) == 2 else classes))
     header = f"solver_type L2R_L1LOSS_SVC_DUAL\nnr_class {len(classes)}\nlabel {labels}\n"

@@ -12,25 +12,19 @@ import torch
 from torch_hw.data.labels import MOST_CLASSES
 from torch_hw.data.schema import Schema
 from torch_hw.learners import LEARNERS
-from torch_hw.learners.base import StateReader
 from torch_hw.learners.calibration import Calibration
-from torch_hw.learners.model import Model
-from torch_hw.learners.options import Settings
+from torch_hw.learners.model import Model, build_module
+from torch_hw.learners.options import MACHINE_SETTINGS
 from torch_hw.runtime import files
-from torch_hw.runtime.context import CPU, host
+from torch_hw.runtime.arrays import host
+from torch_hw.runtime.devices import CPU
 from torch_hw.runtime.errors import InputError
 from torch_hw.runtime.files import PathLike
+from torch_hw.store.migrations import FORMAT_VERSION, migrated
 
-FORMAT_VERSION = 1
-_MACHINE_SETTINGS = ("device", "memory_budget", "backend")
 _CLASS_TYPES = {"object", "str", "bool", "float16", "float32", "float64"} | {
     f"{u}int{b}" for u in ("", "u") for b in (8, 16, 32, 64)
 }
-
-
-def portable_settings(settings: Settings) -> dict[str, Any]:
-    """The settings that shape a model, without those that only say how this machine ran it."""
-    return {name: value for name, value in settings.as_dict().items() if name not in _MACHINE_SETTINGS}
 
 
 def _checksum(description: str, arrays: dict[str, np.ndarray]) -> str:
@@ -41,7 +35,7 @@ def _checksum(description: str, arrays: dict[str, np.ndarray]) -> str:
 
 
 def save_model(model: Model, path: PathLike) -> None:
-    settings = portable_settings(model.settings)
+    settings = model.settings.portable()
     if any(map(callable, settings.values())):
         raise InputError("a model with a callable kernel cannot go in a model file, which holds no code; pickle it")
     if isinstance(settings.get("class_weight"), dict):  # JSON would turn its keys into text
@@ -50,11 +44,9 @@ def save_model(model: Model, path: PathLike) -> None:
     classes = [label.item() if isinstance(label, np.generic) else label for label in model.classes.tolist()]
     if class_type not in _CLASS_TYPES or not all(isinstance(label, str | int | float) for label in classes):
         raise InputError("only a model whose labels are numbers or text can go in a model file")
-    arrays = {name: host(tensor.contiguous()) for name, tensor in model.state.items()}
-    extras = {"input_columns": model.columns, "input_fill": model.fill}
+    arrays = {name: host(tensor) for name, tensor in model.module.named_buffers()}
     if model.calibration:
-        extras["calibration"] = np.append(*model.calibration)
-    arrays |= {name: array for name, array in extras.items() if array is not None}
+        arrays["calibration"] = np.append(*model.calibration)
     description = json.dumps(
         {
             "learner": model.learner.name,
@@ -62,11 +54,19 @@ def save_model(model: Model, path: PathLike) -> None:
             "classes": classes,
             "class_type": class_type,
             "width": model.width,
+            "positive": model.positive,
             "schema": model.schema.to_json(),
         }
     )
     metadata = {"format_version": str(FORMAT_VERSION), "torch_hw": description, "crc32": _checksum(description, arrays)}
-    files.write(path, safetensors.numpy.save(arrays, metadata))
+    content = memoryview(safetensors.numpy.save(arrays, metadata))
+    end = 8 + int.from_bytes(content[:8], "little")
+    # The library writes the metadata in any order, and the same model should give the same bytes.
+    header = json.dumps(json.loads(content[8:end].tobytes()), sort_keys=True, separators=(",", ":")).encode()
+    header += b" " * (-len(header) % 8)
+    with files.atomic(path) as file:
+        file.write(len(header).to_bytes(8, "little") + header)
+        file.write(content[end:])
 
 
 def read_model(path: PathLike, device: torch.device = CPU) -> Model:
@@ -76,12 +76,12 @@ def read_model(path: PathLike, device: torch.device = CPU) -> Model:
             if "torch_hw" not in metadata or "format_version" not in metadata:
                 raise InputError("it is a safetensors file of some other program")
             version = int(metadata["format_version"])
-            names = file.keys() if version == FORMAT_VERSION else []
+            names = file.keys() if 1 <= version <= FORMAT_VERSION else []
             arrays = {name: file.get_tensor(name) for name in names}
-        if version == FORMAT_VERSION:
+        if 1 <= version <= FORMAT_VERSION:
             if metadata["crc32"] != _checksum(metadata["torch_hw"], arrays):
                 raise InputError("its checksum does not match its content")
-            return _checked_model(json.loads(metadata["torch_hw"]), arrays, device)
+            return _checked_model(migrated(json.loads(metadata["torch_hw"]), version), arrays, device)
     except FileNotFoundError:
         raise InputError(f"{path}: No such file or directory") from None
     except (
@@ -96,13 +96,13 @@ def read_model(path: PathLike, device: torch.device = CPU) -> Model:
     ) as error:
         raise InputError(f"{path}: this is not a whole torch_hw model file ({error})") from None
     raise InputError(
-        f"{path}: the model has format version {version} and this release reads {FORMAT_VERSION}; upgrade torch_hw"
+        f"{path}: the model has format version {version} and this release reads up to {FORMAT_VERSION}; upgrade torch_hw"
     )
 
 
 def _checked_model(description: dict[str, Any], arrays: dict[str, np.ndarray], device: torch.device) -> Model:
     learner = LEARNERS[description["learner"]]
-    stored = {name: value for name, value in description["settings"].items() if name not in _MACHINE_SETTINGS}
+    stored = {name: value for name, value in description["settings"].items() if name not in MACHINE_SETTINGS}
     if isinstance(stored.get("class_weight"), list):
         stored["class_weight"] = dict(stored["class_weight"])
     settings, width = learner.settings.checked(stored), description["width"]
@@ -113,20 +113,16 @@ def _checked_model(description: dict[str, Any], arrays: dict[str, np.ndarray], d
         raise InputError("its classes are not valid")
     schema = Schema.from_json(description["schema"], width, len(classes))
 
-    tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
-    reader = StateReader(tensors, getattr(torch, settings.dtype))
-    columns = reader.read_columns("input_columns", width, "input").numpy() if "input_columns" in reader else None
-    seen_width = width if columns is None else len(columns)
-    if seen_width >= 2**31:
-        raise InputError("its width is not valid")
-    fill = reader.read("input_fill", seen_width).numpy() if "input_fill" in reader or schema.columns else None
-    calibration = None
-    if "calibration" in reader:
-        numbers = reader.read("calibration", len(classes) + 1, dtype=torch.float64).numpy()
+    calibration, positive = None, description["positive"]
+    if (numbers := arrays.pop("calibration", None)) is not None:
+        if numbers.shape != (len(classes) + 1,) or numbers.dtype != np.float64 or not np.isfinite(numbers).all():
+            raise InputError("its calibration is not valid")
         calibration = Calibration(float(numbers[0]), numbers[1:])
-    state = {name: tensors[name] for name in sorted(reader.unread)}
-    learner.check(reader, settings, seen_width, len(classes))
-    if reader.unread:
-        raise InputError(f"the tensor {min(reader.unread)} does not belong in it")
-    state = {name: tensor.to(device) for name, tensor in state.items()}
-    return Model(learner, settings, classes, width, state, schema, columns, fill, calibration)
+    if type(positive) is not int or positive not in (0, 1) or (schema.columns and "input_fill" not in arrays):
+        raise InputError("its description does not fit its tensors")
+    module = build_module(
+        learner, settings, width, len(classes), {name: torch.from_numpy(array) for name, array in arrays.items()}
+    )
+    return Model(
+        learner, settings, classes, module if device == CPU else module.to(device), schema, calibration, positive
+    )

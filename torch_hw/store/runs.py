@@ -5,7 +5,8 @@ import json
 import os
 import tempfile
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from typing import Any, Self
@@ -17,6 +18,7 @@ from torch_hw.runtime.errors import InputError
 from torch_hw.runtime.files import PathLike
 
 MODEL, METRICS, SETTINGS, SCORES = "model.safetensors", "metrics.json", "settings.json", "scores.csv"
+HELD_OUT = "held_out.csv"
 _LOCK = ".lock"
 _open_folders: set["RunFolder"] = set()
 
@@ -55,22 +57,35 @@ class RunFolder:
         return False
 
     def _refuse_if_used(self) -> None:
-        if any(entry.name != _LOCK for entry in self.path.iterdir()):
+        if any(entry.name != _LOCK and not entry.match(files.UNFINISHED) for entry in self.path.iterdir()):
             raise InputError(
                 f"{self.path}: this folder already holds files, and a run never overwrites; choose another --out"
             )
 
     def __enter__(self) -> Self:
         self._refuse_if_used()  # again, now that no other run can be finishing here
+        for leftover in self.path.glob(files.UNFINISHED):
+            leftover.unlink()
         _open_folders.add(self)
         return self
 
-    def __exit__(self, failure: Any, *_: Any) -> None:
-        self.close(keep=failure is None)
+    def __exit__(self, failure: object, error: BaseException | None, _: object) -> None:
+        is_whole = False
+        try:
+            for path in self.written if failure is None else []:
+                _unfinished(path).replace(path)
+            is_whole = failure is None
+        finally:
+            self.close(keep=is_whole)
+        if isinstance(error, OSError):
+            error.filename = {str(_unfinished(path)): str(path) for path in self.written}.get(
+                error.filename, error.filename
+            )
 
     def file(self, name: str) -> Path:
+        """Where to write a file. It is kept under a hidden name until all are whole, so a killed run blocks nothing."""
         self.written.append(self.path / name)
-        return self.path / name
+        return _unfinished(self.path / name)
 
     def write_json(self, name: str, content: Any) -> None:
         files.write(self.file(name), to_json(content, indent=1) + "\n")
@@ -78,13 +93,17 @@ class RunFolder:
     def close(self, keep: bool) -> None:
         _open_folders.discard(self)
         with suppress(OSError):
-            for path in [] if keep else [*self.written, *self.path.glob(".*.partial")]:
+            for path in [] if keep else [*self.written, *self.path.glob(files.UNFINISHED)]:
                 path.unlink(missing_ok=True)
         self.lock.release()
         with suppress(OSError):
             (self.path / _LOCK).unlink(missing_ok=True)
             if self.created and not keep:
                 self.path.rmdir()
+
+
+def _unfinished(path: Path) -> Path:
+    return path.with_name(files.UNFINISHED.replace("*", path.name))
 
 
 def abandon_open_folders() -> None:
@@ -95,6 +114,23 @@ def abandon_open_folders() -> None:
 def to_json(content: Any, indent: int | None = None) -> str:
     """Strict JSON, in which a number that is not finite is null."""
     return json.dumps(json.loads(json.dumps(content), parse_constant=lambda _: None), indent=indent)
+
+
+def folder_of(run: PathLike) -> Path:
+    """A run folder, given as itself or as its model file."""
+    return Path(run).parent if Path(run).is_file() else Path(run)
+
+
+@contextmanager
+def stored(run: PathLike, name: str) -> Iterator[Any]:
+    """The JSON in one of a run's files. A block that cannot make sense of it fails with a line that names the file."""
+    path = folder_of(run) / name
+    try:
+        yield json.loads(path.read_bytes())
+    except InputError:
+        raise
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise InputError(f"{path}: this is not the record of a run ({error!r})") from None
 
 
 def model_path(run: PathLike) -> Path:

@@ -1,0 +1,145 @@
+"""Linear lanes on the CPU: they are cut into tiles, and threads take tiles through the rows."""
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache, partial
+from typing import NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from torch_hw.backends.cpu import sweeps
+from torch_hw.backends.cpu.tile import BIAS, MOST_VISITS_A_CALL, TileSet, publish, update_of
+from torch_hw.backends.lanes import Problem, Schedule
+from torch_hw.runtime import simd, threads
+from torch_hw.runtime.arrays import Ints, aligned_zeros
+from torch_hw.runtime.context import Runtime
+
+_NANOSECONDS_A_CALL = 1e8
+_STAGED_BYTES = 1 << 15
+
+
+class _Shape(NamedTuple):
+    sweep: str  # "across" lanes, "along" a row, or by "eights"
+    registers: int  # that the lanes fill; 0 for a lone lane
+    row_cost: float  # nanoseconds a row and a stored value, as measured in float32
+    value_cost: float
+
+    def lanes(self, itemsize: int) -> int:
+        return max(1, self.registers * simd.REGISTER_BYTES // itemsize)
+
+    def cost(self, row_size: float) -> float:
+        return self.row_cost + self.value_cost * row_size
+
+
+_FOR_ANY_ROWS = [_Shape("across", *costs) for costs in ((0, 9, 0.7), (1, 12, 0.9), (2, 14, 1.1), (4, 17, 2.0))]
+_FOR_DENSE_ROWS = [_Shape("along", 0, 15, 0.09), _Shape("eights", 1, 19, 0.42), _Shape("eights", 2, 22, 0.66)]
+
+
+@lru_cache
+def _best_tiling(dense: bool, row_size: int, itemsize: int, lanes: int, workers: int) -> list[tuple[_Shape, int]]:
+    """The quickest way to cover the lanes: a number of tiles of one shape, and at most one more for the rest."""
+    shapes = [(shape, shape.lanes(itemsize), shape.cost(row_size)) for shape in _FOR_ANY_ROWS + _FOR_DENSE_ROWS * dense]
+    tilings = []
+    for shape, size, cost in shapes:
+        whole, rest = divmod(lanes, size)
+        last_cost, last = min((time, other) for other, room, time in shapes if room >= rest)
+        duration = max(-(-whole // workers) * cost, whole // workers * cost + last_cost * (rest > 0))
+        tilings.append((duration, whole, [(shape, whole), (last, int(rest > 0))]))
+    return [(shape, count) for shape, count in min(tilings)[2] if count]
+
+
+class _Sweep:
+    """One problem's tiles of one shape."""
+
+    def __init__(self, problem: Problem, tiles: TileSet, shape: _Shape, weights: Tensor, intercept: float) -> None:
+        X, lanes, self.tiles, self.weights, self.intercept = problem.X, problem.lanes, tiles, weights.numpy(), intercept
+        self.width, self.dtype, self.by_eights = X.width, self.weights.dtype, shape.sweep == "eights"
+        self.scaling = problem.scaling if problem.scalers else None
+        self.rows, self.labels = X.arrays, (lanes.labels, lanes.owners, lanes.row_weights)
+        self.pairs = lanes.sides[tiles.numbers[:, 0] % len(lanes.sides)] if lanes.pairs else np.zeros((0, 2), np.int64)
+        self.along = simd.width(128 // self.dtype.itemsize) if shape.sweep == "along" else None
+        self.cost = shape.cost(X.width if problem.scalers else X.row_size) * (2 / lanes.classes if lanes.pairs else 1)
+        if problem.start is not None:
+            start = problem.start.numpy()[:, tiles.numbers]
+            tiles.tiles.vectors[:, : X.width], tiles.tiles.state[:, BIAS] = start[:-1].swapaxes(0, 1), start[-1]
+
+    def visit(self, span: slice, order: Ints, averages: bool, runtime: Runtime) -> None:
+        tiles, (_, _, row_weights), stage = self.tiles, self.labels, None
+        if self.scaling is not None:
+            size = max(4, min(32, _STAGED_BYTES // self.width // self.dtype.itemsize // sweeps.EIGHT)) * sweeps.EIGHT
+            labels = (
+                np.zeros(size, np.int32),
+                np.full(size, -1, np.int32),
+                None if row_weights is None else np.ones(size, self.dtype),
+            )
+            rows = aligned_zeros((size, self.width), self.dtype)
+            stage = sweeps.Stage(self.scaling, rows, rows.reshape(-1), np.arange(size, dtype=np.uint32), labels)
+        eights = np.empty(2 * sweeps.EIGHT, np.int64) if self.by_eights else None
+        job = (tiles.tiles, tiles.counts, self.pairs, update_of(tiles.rule, averages, self.intercept), tiles.width)
+        size = min(MOST_VISITS_A_CALL, int(_NANOSECONDS_A_CALL / self.cost / (span.stop - span.start)))
+        for piece in threads.spans(len(order), size):
+            chosen = np.empty(piece.stop - piece.start + 1 if len(self.pairs) else 0, np.uint32)
+            sweeps.run(
+                *self.rows, order[piece], self.labels, *job, self.along, eights, stage, chosen, span.start, span.stop
+            )
+            runtime.advance((piece.stop - piece.start) / len(order) * self.cost * (span.stop - span.start))
+
+
+def _sweeps(problem: Problem, weights: Tensor, schedule: Schedule, workers: int, runtime: Runtime) -> Iterator[_Sweep]:
+    X, lanes, staged = problem.X, problem.lanes, bool(problem.scalers)
+    groups, table = lanes.groups(by_fold=staged), lanes.table(schedule.epochs)
+    # Signed rows train as their indicators z, since x·x' = 4 z·z' + width - 4 * (indicators a row).
+    gain, intercept = (
+        (4, (X.width + lanes.rule.intercept) / 4 - X.row_size) if problem.signed else (1, lanes.rule.intercept)
+    )
+    size, first = (int(X.width if staged else X.row_size), runtime.dtype.itemsize), 0
+    for shape, count in _best_tiling(staged or not X.sparse, *size, groups.shape[1], -(-workers // len(groups))):
+        width = shape.lanes(runtime.dtype.itemsize)
+        numbers = groups[:, np.minimum(np.arange(first, first + count * width), groups.shape[1] - 1)].reshape(-1, width)
+        spare = 0 if shape.sweep == "across" else sweeps.SPARE_ROWS
+        yield _Sweep(
+            problem, TileSet(numbers, lanes, table, X.width + spare, schedule, runtime, gain), shape, weights, intercept
+        )
+        first += count * width
+
+
+def _as_signed(problem: Problem, weights: Tensor) -> Tensor:
+    """From the weights of the indicators, those of the rows that they stand for."""
+    of_indicators = weights.numpy()
+    steps = of_indicators[:-1].sum(0) / (4 * problem.X.row_size)
+    of_indicators[:-1] = of_indicators[:-1] / 2 - steps
+    of_indicators[-1] = steps * problem.lanes.rule.intercept
+    return weights
+
+
+def train(
+    problems: Sequence[Problem], schedule: Schedule, checkpoints: Sequence[int], runtime: Runtime
+) -> Iterator[list[Tensor]]:
+    weights = [runtime.zeros(problem.X.width + 1, len(problem.lanes)) for problem in problems]
+    workers, tasks = -(-threads.count() // len(problems)), []
+    for problem, tensor in zip(problems, weights):
+        for sweep in _sweeps(problem, tensor, schedule, workers, runtime):
+            count = len(sweep.tiles.numbers)
+            tasks += [(sweep.cost * (s.stop - s.start), sweep, s) for s in threads.spans(count, count // (6 * workers))]
+    tasks.sort(key=lambda task: -task[0])
+    cost = sum(task[0] for task in tasks)
+
+    def advance(
+        order: Ints, averages: bool, publishes: bool, share: Runtime, task: tuple[float, _Sweep, slice]
+    ) -> None:
+        _, sweep, span = task
+        sweep.visit(span, order, averages, share)
+        if publishes:
+            publish(sweep.tiles, span, averages, sweep.weights)
+
+    rule = problems[0].lanes.rule
+    for epochs, order in schedule.stages(checkpoints, rule):
+        publishes, share = (
+            epochs.stop in (*checkpoints, schedule.epochs),
+            runtime.part(len(epochs) / schedule.epochs / cost),
+        )
+        threads.run(
+            partial(advance, order, rule.averages_in(epochs, schedule), publishes, share), tasks, cost * len(order)
+        )
+        if publishes:
+            yield [_as_signed(problem, own) if problem.signed else own for problem, own in zip(problems, weights)]

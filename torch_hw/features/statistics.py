@@ -1,0 +1,161 @@
+"""Statistics of columns that neither a large offset nor a mistyped value can spoil. Sparse rows stay sparse."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from torch_hw.data.dataset import Dataset
+from torch_hw.data.matrix import Matrix
+from torch_hw.data.rows import Indices, Values, bounds, entry
+from torch_hw.runtime import simd, threads
+from torch_hw.runtime.arrays import Bools, Floats, Ints
+from torch_hw.runtime.errors import InputError
+from torch_hw.runtime.jit import jit
+
+_PIVOT_ROWS, _FENCE_ROWS = 31, 255
+_TYPICAL_DEVIATIONS, _SPREADS = 30, 2  # a value is an outlier if it is past both of these
+_ROUNDINGS = 16  # epsilons within which values differ only by rounding
+_VALUES_A_CALL = 1 << 23
+_STORED, _MOVED, _SUM, _SQUARES, _EXPONENTS = range(5)
+
+
+@dataclass(frozen=True, eq=False)
+class ColumnStats:
+    """Zeros count as values. Moments are taken about a pivot, the median of a few rows, so that they do not cancel."""
+
+    pivot: Floats
+    moved: Floats  # share of the rows that are not at the pivot
+    offset: Floats  # the mean, less the pivot
+    square: Floats  # the mean squared distance from the pivot
+    typical: Floats  # the geometric mean of the distances that are not zero
+    low: Floats
+    high: Floats
+
+    @property
+    def mean(self) -> Floats:
+        return self.pivot + self.offset
+
+    @cached_property
+    def variance(self) -> Floats:
+        return np.maximum(0, self.square - self.offset**2)
+
+    @cached_property
+    def is_constant(self) -> Bools:
+        return self.high - self.low <= _ROUNDINGS * np.finfo(float).eps * abs(self.pivot)
+
+    @cached_property
+    def is_indicator(self) -> Bools:
+        """Whether every value is 0 or 1."""
+        at_an_end = (self.pivot == 0) | (self.pivot == 1)
+        return (self.low >= 0) & (self.high <= 1) & at_an_end & (self.square == self.moved)
+
+
+def spread_rows(rows: Ints, count: int) -> Ints:
+    """At most that many, from all over. Steps of the golden ratio never fall in with a period in the data."""
+    return rows if len(rows) <= count else rows[(np.arange(1, count + 1) * 0.6180339887 % 1 * len(rows)).astype(int)]
+
+
+def _pivots(X: Matrix, rows: Ints) -> Floats:
+    sample, pivot = X.take(spread_rows(rows, _PIVOT_ROWS)), np.zeros(X.width)
+    columns = np.arange(X.width)
+    if X.sparse:
+        columns, counts = np.unique(sample.indices, return_counts=True)
+        columns = columns[2 * counts >= len(sample)]
+    pivot[columns] = np.sort(sample.select_columns(columns).to_dense().values, 0)[len(sample) // 2]
+    return pivot
+
+
+def column_stats(X: Matrix, rows: Ints | None = None) -> ColumnStats:
+    if X.all_ones:
+        counts = np.bincount((X if rows is None else X.take(rows)).indices, minlength=X.width)
+        share = counts / len(X if rows is None else rows)
+        return ColumnStats(0 * share, share, share, share, np.sign(share), np.floor(share), np.ceil(share))
+    rows = np.arange(len(X)) if rows is None else rows
+    pivot = _pivots(X, rows)
+
+    def measure(span: slice) -> tuple[Floats, Floats]:
+        sums, ends = np.zeros((5, X.width)), np.stack([pivot, pivot]).astype(X.values.dtype)
+        _measure(*X.arrays, rows[span], pivot, sums, ends)
+        return sums, ends
+
+    size = int(max(_VALUES_A_CALL, 64 * X.width) / (1 + X.row_size))
+    parts, ends = zip(*threads.run(measure, threads.spans(len(rows), size), len(rows) * X.row_size))
+    sums, low, high = sum(parts[1:], parts[0]), np.min(ends, 0)[0].astype(float), np.max(ends, 0)[1].astype(float)
+    if X.sparse:
+        unstored = len(rows) - sums[_STORED]
+        low, high = np.where(unstored, np.minimum(low, 0), low), np.where(unstored, np.maximum(high, 0), high)
+        away = np.flatnonzero(pivot)
+        distance = -pivot[away]
+        with np.errstate(over="ignore", invalid="ignore"):
+            sums[1:, away] += unstored[away] * [distance**0, distance, distance**2, np.frexp(distance)[1] + 1022]
+    if not np.isfinite(sums[_SQUARES]).all():
+        raise InputError("a feature has values past the limit of 1e150; rescale it")
+    typical = np.exp2(sums[_EXPONENTS] / np.maximum(1, sums[_MOVED]) - 1022.5) * (sums[_MOVED] > 0)
+    return ColumnStats(pivot, *sums[_MOVED:_EXPONENTS] / len(rows), typical, low, high)
+
+
+@jit
+def _measure(
+    indptr: Indices, indices: Indices, values: Values, width: int, rows: Ints, pivot: Floats, sums: Floats, ends: Floats
+) -> None:
+    stored, moved, total, squares, exponents, low, high = sums[0], sums[1], sums[2], sums[3], sums[4], ends[0], ends[1]
+    for row in rows:
+        start, stop = bounds(indptr, row, width)
+        for offset in range(stop - start):
+            column, x = entry(indices, values, start, start + offset)
+            column = np.uintp(column)
+            distance = x - pivot[column]
+            moved[column] += distance != 0
+            total[column] += distance
+            squares[column] += distance * distance
+            exponents[column] += np.int32(simd.float_bits(abs(distance)) >> 52)
+        for offset in range(stop - start):  # a loop of its own, so that both vectorise
+            column, x = entry(indices, values, start, start + offset)
+            column = np.uintp(column)
+            low[column] = x if x < low[column] else low[column]
+            high[column] = x if x > high[column] else high[column]
+            if indices is not None:
+                stored[column] += 1
+
+
+def whole_stats(data: Dataset) -> ColumnStats:
+    return data.remember("stats", lambda: column_stats(data.X))
+
+
+def outlier_limits(X: Matrix, stats: ColumnStats, rows: Ints | None = None, leeway: float = 1) -> Floats | None:
+    """[2, columns] lowest and highest credible values, infinite in a column with no outlier. None if none has one.
+
+    An outlier lies `leeway` times as far from the pivot as the limit does.
+    """
+    reach = _TYPICAL_DEVIATIONS * stats.typical
+    suspects = np.flatnonzero(np.maximum(stats.high - stats.pivot, stats.pivot - stats.low) > leeway * reach)
+    rows = np.arange(len(X)) if rows is None else rows
+    if not len(suspects) or len(rows) < 8:
+        return None
+    # The typical distance alone would take the far one of two tight clusters for outliers.
+    sample = np.sort(X.take(spread_rows(rows, _FENCE_ROWS)).select_columns(suspects).to_dense().values, 0)
+    tail, pivot = max(1, len(sample) // 32), stats.pivot[suspects]
+    low, high = sample[[tail, -1 - tail]].astype(float)
+    below = np.maximum(reach[suspects], pivot - low + _SPREADS * (high - low))
+    above = np.maximum(reach[suspects], high - pivot + _SPREADS * (high - low))
+    limits = np.repeat([[-np.inf], [np.inf]], X.width, 1)
+    limits[0, suspects] = np.where(stats.low[suspects] < pivot - leeway * below, pivot - below, -np.inf)
+    limits[1, suspects] = np.where(stats.high[suspects] > pivot + leeway * above, pivot + above, np.inf)
+    # In sparse rows, a zero that is not stored cannot be moved.
+    limits = np.stack([np.minimum(limits[0], 0), np.maximum(limits[1], 0)]) if X.sparse else limits
+    return limits.astype(X.values.dtype) if np.isfinite(limits).any() else None
+
+
+def limited(X: Matrix, limits: Floats) -> Matrix:
+    return X.with_values(X.values.clip(*(limits[:, X.indices] if X.sparse else limits)).astype(X.values.dtype))
+
+
+def limited_stats(X: Matrix, stats: ColumnStats, limits: Floats, rows: Ints | None = None) -> ColumnStats:
+    """The statistics once outliers are brought in to their limits."""
+    columns = np.flatnonzero(np.isfinite(limits).any(0))
+    tamed = column_stats(limited(X.select_columns(columns), limits[:, columns]), rows)
+    merged = {name: getattr(stats, name).copy() for name in stats.__dataclass_fields__}
+    for name, values in merged.items():
+        values[columns] = getattr(tamed, name)
+    return replace(stats, **merged)

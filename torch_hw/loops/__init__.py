@@ -1,1 +1,0 @@
-"""The inner loops, with one body per back end, and the choice among them."""

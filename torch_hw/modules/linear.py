@@ -1,0 +1,78 @@
+"""A linear model of scaled rows."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torch_hw.backends.base import Backend
+from torch_hw.data.matrix import Matrix
+from torch_hw.features.scaler import Scaler
+from torch_hw.modules.base import Fitted, Scorer, Shape, Tensors
+from torch_hw.runtime.arrays import Floats, host
+
+_LARGEST_FULL_TABLE = 1 << 22
+_LARGEST_OFFSET = 30  # spreads, past which rows are scored in float64
+
+
+class Linear(Fitted):
+    def __init__(self, shape: Shape, tensors: Tensors) -> None:
+        super().__init__(shape, tensors)
+        self.weights = self.keep("weights", self.features + 1, shape.outputs)  # the intercept's is last
+        self.spread = self.optional("spread", self.features)  # each scaled feature's standard deviation
+        self.steps = self.optional("steps", 1, dtype=(torch.int64,))  # t, for `partial_fit`
+
+    def margins(self, X: Tensor) -> Tensor:
+        return self.scaled(X).to(self.weights.dtype) @ self.weights[:-1] + self.weights[-1]
+
+    def scorer(self, backend: Backend) -> Scorer:
+        if (
+            self.input_columns is None
+            or self.input_fill is not None
+            or self.shape.width * self.shape.outputs > _LARGEST_FULL_TABLE
+        ):
+            return super().scorer(backend)
+        # Weights of zero for the unused columns save renumbering every row.
+        weights = np.zeros((self.shape.width + 1, self.shape.outputs))
+        weights[np.append(host(self.input_columns), -1)] = unscaled(host(self.weights), self.scaler)
+        return self.finished(lambda X: X, self._product(weights, backend))
+
+    def fast_margins(self, backend: Backend) -> Scorer:
+        return self._product(unscaled(host(self.weights), self.scaler), backend)
+
+    def _product(self, weights: Floats, backend: Backend) -> Scorer:
+        table = backend.tensor(weights[:, None], backend.precise if is_offset(self.scaler) else backend.dtype)
+        if table.dtype == backend.dtype:
+            return lambda X: backend.linear_scores(X, table)
+
+        def margins(X: Matrix) -> Tensor:
+            return backend.linear_scores(X, table).to(backend.dtype)
+
+        return margins
+
+    def importances(self) -> Floats:
+        size = np.sqrt(np.square(host(self.weights[:-1]), dtype=float).mean(1))
+        return size if self.spread is None else size * host(self.spread)
+
+
+def is_offset(scaler: Scaler | None) -> bool:
+    """Whether products with unscaled rows could cancel, or overflow, in float32."""
+    return scaler is not None and (
+        scaler.shift.dtype == np.float64 or abs(scaler.shift * scaler.factor).max() > _LARGEST_OFFSET
+    )
+
+
+def unscaled(weights: Floats, scaler: Scaler | None) -> Floats:
+    """[features + 1, m] weights with the scaling folded in, in float64."""
+    weights = weights.astype(np.float64)
+    if scaler is not None:
+        with np.errstate(over="ignore", invalid="ignore"):
+            weights[:-1] *= scaler.factor[:, None]
+            weights[-1] -= np.einsum("i,ij->j", scaler.shift, weights[:-1])
+    return weights
+
+
+def in_user_units(module: Fitted) -> Floats:
+    """A module's weights, in float64, that give the scores from its unscaled rows, or from its votes."""
+    weights = unscaled(host(module.get_buffer("weights")), module.scaler if isinstance(module, Linear) else None)
+    weights[-1] -= 0 if module.cut is None else host(module.cut)
+    return weights

@@ -1,0 +1,72 @@
+"""Telling copies of rows, which would flatter a score from another fold, from rows that are equal by nature."""
+
+import numpy as np
+
+from torch_hw.data.dataset import Dataset
+from torch_hw.data.matrix import Matrix
+from torch_hw.data.rows import Indices, Values, bounds, entry
+from torch_hw.features.statistics import spread_rows
+from torch_hw.runtime import simd, threads
+from torch_hw.runtime.arrays import Ints
+from torch_hw.runtime.jit import jit
+from torch_hw.runtime.shuffle import mix
+
+_FEWEST_COPIES, _FEWEST_ORIGINALS = 0.01, 1 / 25  # shares of the rows
+_LABEL_BITS = np.uint64(10)
+
+
+@jit
+def _hash(
+    indptr: Indices, indices: Indices, values: Values, width: int, middle: int, hashes: Ints, first: int, last: int
+) -> None:
+    """Of each row's columns before the `middle`, and of the others. Zeros add nothing, so the layout does not matter."""
+    for row in range(first, last):
+        start, stop = bounds(indptr, row, width)
+        left = both = np.uint64(0)
+        for at in range(start, stop):
+            column, x = entry(indices, values, start, at)
+            term = np.uint64(mix(simd.float_bits(x), column)) * np.uint64(x != 0)
+            left, both = left + term * np.uint64(column < middle), both + term
+        hashes[0, row], hashes[1, row] = left, both - left
+
+
+def _equal_pairs(keys: Ints) -> float:
+    """Among sorted keys."""
+    sizes = np.diff(np.flatnonzero(np.append(True, keys[1:] != keys[:-1])), append=len(keys))
+    return float((sizes * (sizes - 1.0)).sum() / 2)
+
+
+def _has_fine_column(X: Matrix, rows: Ints) -> bool:
+    """Whether some measurement with a fraction tells nearly all of these distinct rows apart."""
+    sample = X.take(spread_rows(rows, 1000))
+    sample = (
+        sample.select_columns(sample.used_columns()[:64] if X.sparse else np.arange(min(64, X.width))).to_dense().values
+    )
+    distinct = 1 + np.count_nonzero(np.diff(np.sort(sample, 0), axis=0), 0)
+    return bool(((distinct > 0.7 * len(sample)) & (sample != sample.round(2)).any(0)).any())
+
+
+def copy_groups(data: Dataset) -> Ints | None:
+    """A number for each set of equal rows, if they are too many to be chance and share their labels."""
+    X, rows = data.X, len(data)
+    some = np.sort(X.take(spread_rows(np.arange(rows), 32)).to_sparse().indices)
+    hashes, middle = np.empty((2, rows), np.uint64), int(some[len(some) // 2]) if len(some) else 0
+    threads.over_range(lambda first, last: _hash(*X.arrays, middle, hashes, first, last), rows, X.values.size)
+    whole = (hashes[0] + hashes[1]) >> _LABEL_BITS
+    labelled = np.sort(whole << _LABEL_BITS | data.labels.astype(np.uint64))
+    equal = labelled >> _LABEL_BITS
+    repeats, agreeing = (np.count_nonzero(keys[1:] == keys[:-1]) for keys in (equal, labelled))
+    if repeats < max(3, _FEWEST_COPIES * rows) or rows - repeats < _FEWEST_ORIGINALS * rows:
+        return None
+    # By chance, two rows are equal about as often as their left halves are, times their right halves.
+    pairs, chance = _equal_pairs(equal), np.square(np.bincount(data.labels) / rows).sum()
+    agreement = (_equal_pairs(labelled) / pairs - chance) / (1 - chance)
+    if agreement < 0.3 or not agreeing:
+        return None
+    excess = pairs * rows**2 / 2 / (_equal_pairs(np.sort(hashes[0])) * _equal_pairs(np.sort(hashes[1])))
+    is_plain = excess > (4 if agreement > 0.9 else 100)
+    if not is_plain and (X.all_ones or agreement < 0.9):
+        return None
+    _, firsts, groups = np.unique(whole, return_index=True, return_inverse=True)
+    # Numbered by their first rows, so that no fold depends on a hash.
+    return firsts.argsort().argsort()[groups] if is_plain or _has_fine_column(X, np.sort(firsts)) else None

@@ -1,0 +1,1 @@
+"""Decision trees: their flat form, and growing them on the CPU."""
