@@ -194,7 +194,8 @@ class TreeEnsembleSVM(EnsembleSettings, TransformerMixin, _Linear):
 
     @property
     def _module(self) -> TreeVotes:
-        assert isinstance(module := self._model.module, TreeVotes)
+        module = self._model.module
+        assert isinstance(module, TreeVotes)
         return module
 
     def transform(self, X: Any) -> Any:

@@ -142,6 +142,18 @@ def _range(bins: Bins, k: int, scratch: _Scratch, start: int, stop: int, size: i
 
 
 @inline
+def _prefix(bins: Bins, scratch: _Scratch, start: int, stop: int, threshold: float) -> tuple[int, int]:
+    """The first and last entries beyond the threshold, on its side of zero. The outermost always is."""
+    first, count = start, 0
+    for at in range(start, stop):
+        code = scratch.list_bins[np.uintp(at)]
+        on_its_side = (bins.runs[code] & 1) == (threshold < 0)
+        first += (threshold < 0) & (not on_its_side)
+        count += on_its_side & (-bins.inner[code] <= threshold if threshold < 0 else bins.inner[code] > threshold)
+    return first, first + max(1, count) - 1
+
+
+@inline
 def _random_split(bins: Bins, classes: Classes, entropies: Ints, share: float, scratch: _Scratch, top: int) -> Split:
     k, frame, side = _class_count(classes), scratch.stack[top], scratch.side
     size, stop = frame[_STOP] - frame[_START], frame[_LIST_START]
@@ -149,23 +161,18 @@ def _random_split(bins: Bins, classes: Classes, entropies: Ints, share: float, s
     while stop < frame[_LIST_STOP]:
         start = stop
         column, stop = _column_end(bins, scratch, start, frame[_LIST_STOP])
-        if (chance := uniform(frame[_KEY], column)) > share:
+        chance = uniform(frame[_KEY], column)
+        if chance > share:
             continue
         low, high = _range(bins, k, scratch, start, stop, size)
         if low == high:
             continue
-        # The prefix is the bins beyond the threshold, on its side of zero, and at least the outermost.
         threshold = random_threshold(chance, low, high)
-        while (bins.runs[scratch.list_bins[np.uintp(start)]] & 1) != (threshold < 0):
-            start += 1
-        last, inside, cost = start, 0, 0
-        for at in range(start + 1, stop - (low > 0 or high < 0)):
-            code = scratch.list_bins[np.uintp(at)]
-            beyond = -bins.inner[code] <= threshold if threshold < 0 else bins.inner[code] > threshold
-            last += beyond and (bins.runs[code] & 1) == (threshold < 0)
+        first, last = _prefix(bins, scratch, start, stop - (low > 0 or high < 0), threshold)
+        inside = cost = 0
         for label in range(k):
             side[label] = 0
-            for at in range(start, last + 1):
+            for at in range(first, last + 1):
                 side[label] += scratch.list_counts[np.uintp(at * k + label)]
             inside += side[label]
             cost -= entropies[np.uintp(side[label])] + entropies[np.uintp(scratch.totals[top, label] - side[label])]

@@ -138,6 +138,21 @@ def _finish_later(base: Floats, places: Ints, j: int, share: _Lanes, size: Width
         simd.store(among, at, finish(simd.load(among, at, size), share.kernel))
 
 
+@inline
+def _list_steps(places: Ints, before: int, share: _Lanes, width: int) -> int:
+    (lanes, rows), vectors, moved = share.scores.shape, share.tiles.vectors, np.int64(0)
+    for j in range(len(places)):
+        if share.known[j]:
+            share.moved[moved] = places[j]
+            for lane in range(lanes):
+                step = vectors[lane // width, rows + j, lane % width]
+                share.steps[moved, lane] = step
+                if share.updates.size:
+                    share.updates[lane, (before + j) // rows] += step != 0
+            moved += 1
+    return moved  # type: ignore[return-value]
+
+
 @jit
 def _scan(
     base: Floats, places: Ints, order: Ints, before: int, share: _Lanes, update: Update, lanes: Width, size: Width
@@ -172,20 +187,12 @@ def _scan(
                 cell = (rows + j + 1 + later) * width
                 simd.store(vectors, cell, simd.fma(share.among[j, later], step, simd.load(vectors, cell, lanes)))
         for lane in range(count):
-            if (absorbed := tile.state[ABSORBED, lane]) != 1:
+            absorbed = tile.state[ABSORBED, lane]
+            if absorbed != 1:
                 tile.state[ABSORBED, lane] = 1
                 for other in range(rows):
                     scores[at * width + lane, other] *= absorbed
-    moved = 0
-    for j in range(len(order)):
-        if share.known[j]:
-            share.moved[moved], epoch = places[j], (before + j) // rows if share.updates.size else 0
-            for lane in range(len(scores)):
-                share.steps[moved, lane] = share.tiles.vectors[lane // width, rows + j, lane % width]
-            for lane in range(len(scores) if share.updates.size else 0):
-                share.updates[lane, epoch] += share.steps[moved, lane] != 0
-            moved += 1
-    return moved
+    return _list_steps(places, before, share, width)
 
 
 @jit
