@@ -32,6 +32,10 @@ PATHS = [
     pytest.param({"device": "cuda"}, id="cuda", marks=needs_cuda),
     pytest.param({"device": "cuda", "backend": "torch"}, id="cuda-torch", marks=needs_cuda),
 ]
+REFERENCE = [
+    pytest.param({"device": "cpu", "backend": "reference"}, id="reference"),
+    pytest.param({"device": "cuda", "backend": "reference"}, id="cuda-reference", marks=needs_cuda),
+]
 INTERPRETED = pytest.param({"device": "cpu", "backend": "triton"}, id="triton", marks=needs_interpreter)
 
 
@@ -41,7 +45,7 @@ def path(request):
     return request.param
 
 
-@pytest.fixture(params=[*PATHS, INTERPRETED])
+@pytest.fixture(params=[*PATHS, *REFERENCE, INTERPRETED])
 def any_path(request):
     return request.param
 

@@ -2,14 +2,15 @@
 
 import math
 from collections import Counter
+from itertools import combinations
 
 
 def dot(u, v):
     return sum(a * b for a, b in zip(u, v))
 
 
-def svm(X, y, C, rho0, orders, held_out=(), weights=None):
-    w, t = [0.0] * len(X[0]), 0
+def svm(X, y, C, rho0, orders, held_out=(), weights=None, average=False):
+    w, t, history = [0.0] * len(X[0]), 0, []
     for order in orders:
         for i in order:
             if i in held_out:
@@ -19,7 +20,35 @@ def svm(X, y, C, rho0, orders, held_out=(), weights=None):
             g = [wj - cost * y[i] * xj for wj, xj in zip(w, X[i])] if y[i] * dot(w, X[i]) <= 1 else w
             w = [wj - r * gj for wj, gj in zip(w, g)]
             t = t + 1
-    return w
+            history.append(w)
+    return second_half_mean(history) if average and history else w
+
+
+def second_half_mean(history):
+    half = history[len(history) // 2 :]
+    return [sum(values) / len(half) for values in zip(*half)]
+
+
+def kernel_svm(X, y, kernel, C, rho0, orders, held_out=(), weights=None, average=False):
+    """The coefficients a of w = sum(a[i] * phi(X[i]))."""
+    a, history, K = [0.0] * len(X), [], [[kernel(u, v) for v in X] for u in X]
+    for i in (i for order in orders for i in order if i not in held_out):
+        r = rho0 / (1 + rho0 * len(history) / C)
+        misses = y[i] * dot(a, K[i]) <= 1
+        a = [(1 - r) * value for value in a]
+        a[i] += r * C * y[i] * (1 if weights is None else weights[i]) if misses else 0
+        history.append(a)
+    return second_half_mean(history) if average else a
+
+
+def vote(margins, classes):
+    """From the margins of the pairs (0, 1), (0, 2)..., each positive for its later class."""
+    votes, sums = [0] * classes, [0.0] * classes
+    for margin, (one, other) in zip(margins, combinations(range(classes), 2)):
+        votes[other if margin > 0 else one] += 1
+        sums[other] += margin
+        sums[one] -= margin
+    return [count + total / (3 * (abs(total) + 1)) for count, total in zip(votes, sums)]
 
 
 def kernel_perceptron(X, y, kernel, orders, held_out=()):

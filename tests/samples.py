@@ -5,12 +5,38 @@ from pathlib import Path
 
 import numpy as np
 
-from torch_hw import KernelPerceptron, LinearSVM, NaiveBayes, TreeEnsembleSVM
-from torch_hw.loops.chance import visit_order
+from torch_hw import KernelPerceptron, KernelSVM, LinearSVM, NaiveBayes, TreeEnsembleSVM
+from torch_hw.runtime.shuffle import visit_order
 
 ROOT = Path(__file__).parent.parent
 TORCH_HW = [sys.executable, "-m", "torch_hw"]
-ESTIMATORS = {"svm": LinearSVM, "perceptron": KernelPerceptron, "bayes": NaiveBayes, "ensemble": TreeEnsembleSVM}
+ESTIMATORS = {
+    "svm": LinearSVM,
+    "kernel-svm": KernelSVM,
+    "perceptron": KernelPerceptron,
+    "bayes": NaiveBayes,
+    "ensemble": TreeEnsembleSVM,
+}
+
+
+def quick(kind, **settings):
+    """An estimator with a short run, since the torch back end takes seconds over the default 100,000 steps."""
+    kind = ESTIMATORS.get(kind, kind)
+    short = {name: value for name, value in (("epochs", 3), ("n_trees", 10)) if name in kind().get_params()}
+    return kind(**short | settings)
+
+
+def plane(rows=1000, features=4, seed=0):
+    """Rows that the first two columns nearly separate, and the generator."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(rows, features))
+    return X, (X[:, 0] + 0.5 * X[:, 1] + 0.15 * rng.normal(size=rows) > 0).astype(int), rng
+
+
+def accuracy(model, X, y):
+    """Fitted on the first half, and scored on the second."""
+    half = len(y) // 2
+    return model.fit(X[:half], y[:half]).score(X[half:], y[half:])
 
 
 def blobs(rows=60, features=6, classes=2, density=1.0, noise=0.5, seed=0):

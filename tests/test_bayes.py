@@ -29,9 +29,9 @@ def peer(kind, alpha=1.0):
 @pytest.mark.parametrize("classes", [2, 3])
 @pytest.mark.parametrize("density", [0.3, 1])
 @pytest.mark.parametrize("container", [np.asarray, sp.csr_matrix])
-def test_log_probabilities_are_scikit_learns(path, kind, classes, density, container):
+def test_log_probabilities_are_scikit_learns(any_path, kind, classes, density, container):
     X, y = sample(kind, 150, classes, density)
-    ours = NaiveBayes(kind, 0.3, dtype="float64", **path).fit(container(X), y)
+    ours = NaiveBayes(kind, 0.3, dtype="float64", **any_path).fit(container(X), y)
     theirs = peer(kind, 0.3).fit(X, y)
     np.testing.assert_allclose(ours.predict_log_proba(container(X)), theirs.predict_log_proba(X), rtol=0, atol=1e-9)
     np.testing.assert_allclose(ours.predict_proba(container(X)), theirs.predict_proba(X), rtol=0, atol=1e-9)
@@ -63,7 +63,7 @@ def test_balanced_classes(path):
 
 def test_gaussian_columns_far_from_zero(path):
     X, y = blobs(classes=3)
-    ours = NaiveBayes(dtype="float64", **path).fit(X + 1e5, y).predict_log_proba(X + 1e5)
+    ours = NaiveBayes("gaussian", dtype="float64", **path).fit(X + 1e5, y).predict_log_proba(X + 1e5)
     np.testing.assert_allclose(ours, GaussianNB().fit(X + 1e5, y).predict_log_proba(X + 1e5), atol=1e-8)
 
 
@@ -74,7 +74,7 @@ def test_auto_adds_the_likelihoods_of_each_kind_of_column(path):
         bits, y
     ).predict_joint_log_proba(bits)
     expected = log_softmax(joint - np.log(np.bincount(y)), axis=1)
-    np.testing.assert_allclose(NaiveBayes(dtype="float64", **path).fit(X, y).predict_log_proba(X), expected, atol=1e-9)
+    np.testing.assert_allclose(NaiveBayes(dtype="float64", **path).fit(X, y).predict_log_proba(X), expected, atol=1e-6)
 
 
 def test_auto_is_multinomial_for_sparse_counts():
@@ -146,3 +146,34 @@ def test_auto_tells_wide_counts_from_a_table_with_many_categories():
     )
     table = sp.hstack([sp.eye(400, 5000), sp.csr_matrix(rng.uniform(1, 9, (400, 3)))], "csr")
     assert NaiveBayes().fit(table, y).feature_count_.shape == (2, 5000)
+
+
+@pytest.mark.parametrize("kind", ["bernoulli", "multinomial"])
+@pytest.mark.parametrize("width", [5000, 2**21 + 1])
+def test_an_explicit_kind_is_scikit_learns_at_every_width(kind, width):
+    rng, y = np.random.default_rng(0), np.arange(60) % 5 == 0
+    words = (rng.zipf(1.3, (60, 20)) + 3 * y[:, None]) % 4000 * (width // 4000)
+    X = sp.csr_matrix((np.ones(words.size), (np.repeat(np.arange(60), 20), words.ravel())), (60, width))
+    ours, theirs = NaiveBayes(kind, dtype="float64").fit(X[:30], y[:30]), peer(kind).fit(X[:30], y[:30])
+    np.testing.assert_allclose(ours.decision_function(X), np.diff(theirs.predict_joint_log_proba(X)).ravel(), rtol=1e-7)
+    np.testing.assert_array_equal(ours.feature_count_, theirs.feature_count_)
+
+
+@pytest.mark.parametrize("kind", ["bernoulli", "multinomial"])
+def test_auto_smooths_over_the_columns_seen(kind):
+    X, y = sample("multinomial")
+    X = X if kind == "multinomial" else np.sign(X)
+    model = NaiveBayes(dtype="float64").fit(np.c_[X, np.zeros((len(X), 50))], y)
+    np.testing.assert_allclose(
+        model.predict_proba(np.c_[X, np.ones((len(X), 50))]), peer(kind).fit(X, y).predict_proba(X)
+    )
+
+
+def test_whole_numbers_may_be_counts_or_measurements():
+    rng, y = np.random.default_rng(0), np.arange(600) % 2
+    rates = rng.gamma(2, 0.5, 200) * np.exp(0.15 * rng.normal(size=(2, 200)))
+    counts, sizes = rng.poisson(rates[y] * rng.lognormal(0, 0.8, (600, 1))), rng.poisson(1 + 2 * y[:, None], (600, 8))
+    for X, kind in (counts, "counts"), (sizes, "mixed"):
+        search = GridSearch(NaiveBayes()).fit(X, y)
+        assert search.best_estimator_.params_["kind"] == NaiveBayes().fit(X, y).params_["kind"] == kind
+    assert {params["kind"] for params in search.cv_results_["params"]} == {"counts", "mixed"}

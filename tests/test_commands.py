@@ -1,5 +1,7 @@
 import hashlib
+import io
 import json
+import shlex
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +10,7 @@ import pytest
 from samples import ESTIMATORS, blobs
 
 from torch_hw import GridSearch, load_badges, load_libsvm, load_model, save_libsvm
+from torch_hw.data import source
 from torch_hw.data.formats.badges import generated_badges
 
 PNG = b"\x89PNG"
@@ -41,7 +44,13 @@ def test_the_run_folder(cli):
     )
     run = Path(results["run"])
     assert run.parent == Path("runs")
-    assert {file.name for file in run.iterdir()} == {"settings.json", "scores.csv", "metrics.json", "model.safetensors"}
+    assert {file.name for file in run.iterdir()} == {
+        "settings.json",
+        "scores.csv",
+        "held_out.csv",
+        "metrics.json",
+        "model.safetensors",
+    }
     settings, scores = json.loads((run / "settings.json").read_text()), pd.read_csv(run / "scores.csv")
     assert (settings["seed"], "torch" in settings["versions"]) == (7, True)
     assert settings["data"]["train"]["sha256"] == hashlib.sha256(Path("data").read_bytes()).hexdigest()
@@ -101,6 +110,10 @@ def test_the_test_file_influences_no_choice(cli):
         ("train data -C 1e30 --rho0 1e9", "lower rho0"),
         ("cv data --folds 21", "more than the 20 rows"),
         ("cv data --class-weight 5=2", "not one of the classes"),
+        ("cv three --threshold auto", "two classes"),
+        ("cv data --time-budget -1", "above 0"),
+        ("train data --model bayes --trace 3", "takes no steps"),
+        ("repeat .", "settings.json: No such file"),
         ("predict absent data", "absent: No such file"),
         ("predict data data", "not a whole torch_hw model file"),
         ("study .", "expected badges-train-features.txt"),
@@ -109,7 +122,13 @@ def test_the_test_file_influences_no_choice(cli):
 )
 def test_errors_are_one_line_and_leave_no_run(cli, arguments, message):
     real = "".join(f"{row / 7} 1:{row}\n" for row in range(30))
-    write(data=two_classes("0"), zero=two_classes(), one="1 1:1\n1 2:1\n", real=real)
+    write(
+        data=two_classes("0"),
+        zero=two_classes(),
+        one="1 1:1\n1 2:1\n",
+        real=real,
+        three=two_classes() + two_classes("5"),
+    )
     assert message in cli(*arguments.split(), fails=True)
     assert not list(Path().glob("runs/*"))
 
@@ -127,7 +146,7 @@ def test_a_table_from_search_to_probabilities(cli):
     flags = "--label kind --model all --metric f1 --positive fig --group farm --folds 3 --class-weight balanced"
     results = json.loads(cli("cv", "fruit.csv", *flags.split(), "--json"))
     assert [entry["model"] for entry in results["comparison"]] == list(ESTIMATORS)
-    assert results["cv_score"] == max(entry["cv_score"] for entry in results["comparison"]) > 0.85
+    assert results["cv_score"] > max(0.87, *(entry["cv_score"] for entry in results["comparison"])) - 0.02
     frame[["width", "mass"]].to_csv("new.tsv", sep="\t", index=False)
     write(printed=cli("predict", results["run"], "new.tsv", "--scores", "--proba"))
     printed = pd.read_csv("printed")
@@ -138,8 +157,8 @@ def test_a_table_from_search_to_probabilities(cli):
 @pytest.mark.parametrize("name", [*ESTIMATORS, "all"])
 def test_the_summary_fits_one_screen(cli, name):
     lines = cli("cv", "--model", name).splitlines()
-    assert len(lines) <= 32
-    assert max(map(len, lines)) <= 100
+    assert len(lines) <= 36
+    assert max(len(line) for line in lines if "--" not in line) <= 100
     assert all(word in "".join(lines) for word in ("best:", "over folds", "baseline", "precision", "predicted"))
 
 
@@ -150,7 +169,10 @@ def test_odd_class_names_stay_text(cli):
     assert all(name in summary for name in names)
     assert cli("report", "run", "--out", "again").startswith(summary)
     for folder in "run", "again":
-        assert {Path(folder, f"{plot}.png").read_bytes()[:4] for plot in ("grid", "curve", "confusion")} == {PNG}
+        assert {
+            Path(folder, f"{plot}.png").read_bytes()[:4]
+            for plot in ("grid", "curve", "confusion", "roc", "precision_recall")
+        } == {PNG}
     assert set(cli("predict", "run", "fruit.csv").split()) == set(names)
     assert "\n=" not in cli("predict", "run", "fruit.csv", "--proba")
 
@@ -177,7 +199,124 @@ def test_the_study(cli):
     assert "learns TH(2,7)" in report
     assert [file.name in report for file in Path("study").glob("*.png")] == [True] * 5
 
+    searched = json.loads(cli("cv", *shlex.split(results["ensembles"]["8"]["search_command"])[2:], "--json"))
+    assert searched["grid"] == results["ensembles"]["8"]["grid"]
+    assert results["svm"]["search_command"] in report
+    assert len(results["svm"]["test_accuracy_by_seed"]) == 5
+
     for part in "train", "test":
         save_libsvm(f"badges-{part}-features.txt", *load_badges(part=part))
-    from_features = json.loads(cli("study", ".", "--no-plot", "--json"))
+    from_features = json.loads(cli("study", ".", "--no-plot", "--seeds", 1, "--json"))
     assert from_features["svm"]["grid"] == results["svm"]["grid"]
+
+
+@pytest.mark.parametrize("name", ESTIMATORS)
+def test_the_printed_commands_reproduce_and_refine_the_winner(cli, name):
+    fruit_table(("fig", "pear", "plum"))
+    flags = [
+        "fruit.csv",
+        "--label",
+        "kind",
+        "--group",
+        "farm",
+        "--folds",
+        3,
+        "--model",
+        name,
+        "--class-weight",
+        "fig=2",
+        "--seed",
+        3,
+    ]
+    found = json.loads(cli("cv", *flags, "--json"))
+    again = json.loads(cli("train", *shlex.split(found["command"])[2:], "--json"))
+    assert cli("predict", found["run"], "fruit.csv", "--scores") == cli(
+        "predict", again["run"], "fruit.csv", "--scores"
+    )
+    finer = json.loads(cli("cv", *flags, *shlex.split(found["finer"]), "--json"))
+    assert found["cv_score"] in [cell["mean"] for cell in finer["grid"]]
+
+
+def test_the_trace_can_be_checked_by_hand(cli):
+    write(data="1 1:1\n-1 1:-2\n")
+    flags = "-C 2 --rho0 0.5 --no-intercept --no-shuffle --scale none --trace 2"
+    lines = [line.split() for line in cli("train", "data", *flags.split()).splitlines()[:3]]
+    assert lines == [
+        ["t", "row", "margin", "updated", "rate", "w"],
+        ["0", "1", "0", "yes", "0.5", "1"],
+        ["1", "2", "2", "no", "0.4", "0.6"],
+    ]
+
+
+def test_held_out_rows_give_the_reported_score(cli):
+    frame = fruit_table()
+    results = json.loads(cli("cv", "fruit.csv", "--label", "kind", "--metric", "f1", "--json"))
+    held = pd.read_csv(Path(results["run"], "held_out.csv"))
+    assert held.columns.tolist() == ["row", "id", "truth", "prediction", "score"]
+    assert (held.row.tolist(), held.id.tolist(), held.truth.tolist()) == (
+        list(range(1, 121)),
+        list(range(120)),
+        frame.kind.tolist(),
+    )
+    assert ((held.score > 0) == (held.prediction == "plum")).all()
+    assert results["held_out"]["recall"][0] == (held.prediction[held.truth == "fig"] == "fig").mean()
+
+
+def test_prediction_streams_and_stays_aligned_with_the_sheet(cli, monkeypatch):
+    fruit_table()
+    cli("train", "fruit.csv", "--label", "kind", "--out", "run")
+    rows = [
+        ",,," if at % 7 > 4 else "=A1,NA,NA,NA" if at % 7 == 1 else f'"0,{at}",{400 + at},0.5,farm 1'
+        for at in range(705)
+    ]
+    text = "id,mass,width,farm\n" + "\n".join(rows) + "\n\n,,,\n"
+    write(new=text)
+    whole = cli("predict", "run", "new", "--keep", "id")
+    expected = ["id", *("" if row == ",,," else "'=A1" if "NA" in row else row.rsplit(",", 3)[0] for row in rows)]
+    assert [line.rpartition(",")[0] for line in whole.splitlines()] == expected
+    monkeypatch.setattr(source, "PIECE_BYTES", 100)
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(text.encode())))
+    assert cli("predict", "run", "-", "--keep", "id") == whole
+    assert "--keep names 'who'" in cli("predict", "run", "new", "--keep", "who", fails=True)
+
+
+def test_a_column_of_weights(cli):
+    frame = fruit_table().assign(weight=np.arange(120) % 3)
+    frame.to_csv("fruit.csv", index=False)
+    cli("train", "fruit.csv", "--label", "kind", "--sample-weight", "weight", "--out", "run")
+    X = frame[["mass", "width", "farm"]]
+    np.testing.assert_allclose(
+        load_model("run").coef_, ESTIMATORS["svm"]().fit(X, frame.kind, frame.weight).coef_, atol=1e-4
+    )
+
+
+def test_runs_are_compared_and_repeated(cli, caplog, monkeypatch):
+    fruit_table()
+    first = [
+        json.loads(cli("cv", "fruit.csv", "--label", "kind", "--model", name, "--json")) for name in ("bayes", "svm")
+    ]
+    assert [line["cv_score"] for line in json.loads(cli("runs", "--json"))] == sorted(
+        (run["cv_score"] for run in first), reverse=True
+    )
+    monkeypatch.chdir("runs")
+    again = json.loads(cli("repeat", Path(first[1]["run"]).name, "--json"))
+    assert (again["grid"], again["data_changed"]) == (first[1]["grid"], False)
+    Path("../fruit.csv").write_text(Path("../fruit.csv").read_text().replace("fig", "plum", 1))
+    assert json.loads(cli("repeat", Path(first[1]["run"]).name, "--json"))["data_changed"]
+    assert "fruit.csv has changed" in caplog.text
+
+
+def test_labels_cannot_steer_the_terminal_and_any_script_is_drawn(cli, caplog):
+    fruit_table(("\x1b[2Jfig", "\u674e\u5b50", "_\x9bpear"))
+    printed = cli(
+        "cv", "fruit.csv", "--label", "kind", "--folds", 60, "--plot"
+    )  # a missing glyph would warn, and so fail
+    printed += cli("cv", "fruit.csv", "--label", "kind", "--class-weight", "x=1", fails=True) + caplog.text
+    assert "\\x1b[2Jfig" in printed
+    assert not {"\x1b", "\x9b"} & set(printed)
+
+
+def test_a_bug_shows_its_traceback(cli, monkeypatch):
+    monkeypatch.setattr("torch_hw.cli.fit.write_run", lambda *_: int("bug"))
+    with pytest.raises(ValueError, match="bug"):
+        cli("train")

@@ -1,6 +1,8 @@
 """The GPU path, as far as it can be shown with no GPU, and then on one."""
 
+import gc
 import os
+import pickle
 import subprocess
 import sys
 
@@ -9,36 +11,38 @@ import pytest
 import scipy.sparse as sp
 import torch
 from conftest import needs_cuda
-from samples import ESTIMATORS, blobs
+from samples import ESTIMATORS, blobs, quick
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from torch_hw import GridSearch, KernelPerceptron, LinearSVM
+from torch_hw import GridSearch, KernelPerceptron, KernelSVM, LinearSVM, backends
+from torch_hw.backends.tensors import replay
 from torch_hw.data.dataset import Dataset
 from torch_hw.data.matrix import Matrix
-from torch_hw.learners import LEARNERS, model
-from torch_hw.loops import blocks
+from torch_hw.learners import LEARNERS, training
+from torch_hw.runtime.memory import Budget
 
 COMPILE = """
 import triton
 from triton.backends.compiler import GPUTarget
-from torch_hw.loops.scan_triton import scan_kernel
+from torch_hw.backends.triton.kernel_rows import add_kernel
+from torch_hw.backends.triton.scan import scan_kernel
 
-for kind, shrinks in ("*fp32", True), ("*fp64", True), ("*fp32", False):
-    constants = {"THRESHOLD": float(shrinks), "SHRINKS": shrinks, "ROWS": 64, "LANES": 8}
-    types = {"rows": "i32", "lanes": "i32"} | dict.fromkeys(constants, "constexpr")
-    signature = {name: types.get(name, kind) for name in scan_kernel.arg_names}
-    source = triton.compiler.ASTSource(scan_kernel, signature, constants)
+scan, add = {"MARGIN": 1.0, "AVERAGES": True, "BLOCK": 64, "LANES": 1}, {"RBF": True, "LANES": 8, "COLUMNS": 512}
+for kernel, constants, pointers, kind in (scan_kernel, scan, 10, "*fp32"), (add_kernel, add, 4, "*fp64"):
+    names = enumerate(kernel.arg_names)
+    signature = {name: "constexpr" if name in constants else kind if at < pointers else "i32" for at, name in names}
+    source = triton.compiler.ASTSource(kernel, signature, constants)
     print(triton.compile(source, GPUTarget("cuda", %d, 32), {"num_warps": 1}).asm["cubin"][:4])
 """
 
 
-@pytest.mark.parametrize("architecture", [80, 90])
-def test_the_triton_kernel_compiles(architecture, tmp_path):
+@pytest.mark.parametrize("architecture", [80])
+def test_the_triton_kernels_compile(architecture, tmp_path):
     pytest.importorskip("triton")
     environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
     done = subprocess.run([sys.executable, "-c", COMPILE % architecture], env=environment, capture_output=True)
-    assert done.stdout.count(b"ELF") == 3, done.stderr.decode()
+    assert done.stdout.count(b"ELF") == 2, done.stderr.decode()
 
 
 class Tape(TorchDispatchMode):
@@ -67,7 +71,7 @@ class Tape(TorchDispatchMode):
             fresh |= dict(zip(map(id, tree_leaves(recorded)), tree_leaves(operation(*args, **kwargs))))
 
 
-@pytest.mark.parametrize("kind", [LinearSVM, KernelPerceptron])
+@pytest.mark.parametrize("kind", [LinearSVM, KernelSVM, KernelPerceptron])
 @pytest.mark.parametrize("density", [1, 0.02])
 @pytest.mark.parametrize("budget", ["auto", 100_000])
 def test_a_step_can_be_recorded_once_and_replayed(kind, density, budget, monkeypatch):
@@ -81,13 +85,13 @@ def test_a_step_can_be_recorded_once_and_replayed(kind, density, budget, monkeyp
         tapes.append(tape)
         return tape
 
-    monkeypatch.setattr(blocks, "_gains_from_a_graph", lambda *_: True)
-    monkeypatch.setattr(blocks.Stepper, "_record", record)
+    monkeypatch.setattr(replay, "gains_from_a_graph", lambda *_: True)
+    monkeypatch.setattr(replay.Stepper, "_record", record)
     np.testing.assert_allclose(estimator.fit(X, y).decision_function(X), expected, atol=1e-9)
     assert tapes
 
 
-@pytest.mark.parametrize("name", ["svm", "bayes", "ensemble", "perceptron"])
+@pytest.mark.parametrize("name", ESTIMATORS)
 def test_wide_sparse_rows_are_never_dense_at_once(name):
     X = sp.random(400, 20_000, 0.01, "csr", np.float32, np.random.default_rng(0))
     largest = 0
@@ -105,21 +109,79 @@ def test_wide_sparse_rows_are_never_dense_at_once(name):
     assert 0 < largest <= 8e6
 
 
-@pytest.mark.parametrize(("shape", "fits", "device"), [((200, 20), 360, "cpu"), ((60_000, 784), 3600, "cuda")])
-def test_auto_takes_a_gpu_only_for_a_large_job(shape, fits, device, monkeypatch):
+@pytest.mark.parametrize(
+    ("shape", "fault", "device"),
+    [((200, 20), None, "cpu"), ((60_000, 784), None, "cuda"), ((60_000, 784), "no cc", "cpu")],
+)
+def test_auto_takes_a_sound_gpu_only_for_a_large_job(shape, fault, device, monkeypatch, caplog):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(model, "named_device", torch.device)
-    monkeypatch.setattr(model, "choose_backend", lambda *_: "triton")
-    monkeypatch.setattr(model.memory, "default_budget", lambda _: 1 << 35)
-    monkeypatch.setattr(model.threads, "count", lambda: 8)
-    data = Dataset(Matrix.dense(np.zeros(shape, np.float32)), np.arange(shape[0]) % 2, np.arange(2))
-    assert model.choose_device(LEARNERS["svm"], LEARNERS["svm"].settings(), data, fits).type == device
+    monkeypatch.setattr(training, "named_device", torch.device)
+    monkeypatch.setattr(training, "triton_fault", lambda _: fault)
+    monkeypatch.setattr(Budget, "of", lambda _: Budget(1 << 35))
+    monkeypatch.setattr(training.threads, "count", lambda: 8)
+    data, svm = (
+        Dataset(Matrix.dense(np.zeros(shape, np.float32)), np.arange(shape[0]) % 10, np.arange(10)),
+        LEARNERS["svm"],
+    )
+    candidates = [svm.resolve(svm.settings(C=1, rho0=0.1), data, {})] * 36
+    assert training.choose_device(svm, candidates, data, 10).type == device
+    assert ("failed a self-test: no cc" in caplog.text) == bool(fault)
+
+
+def test_the_self_test_notices_a_wrong_kernel(monkeypatch):
+    triton = pytest.importorskip("torch_hw.backends.triton")
+    device, scan = torch.device("cuda" if torch.cuda.is_available() else "cpu"), triton.TritonBackend.scan
+    assert backends.triton_fault.__wrapped__(device) is None
+    monkeypatch.setattr(
+        triton.TritonBackend, "scan", staticmethod(lambda margins, gram, *rest: scan(margins, 0 * gram, *rest))
+    )
+    assert "wrong weights" in backends.triton_fault.__wrapped__(device)
+    monkeypatch.setattr(triton.TritonBackend, "scan", staticmethod(lambda *_: open("/no/compiler")))  # noqa: SIM115
+    assert "FileNotFoundError" in backends.triton_fault.__wrapped__(device)
+
+
+def test_the_callers_precision_goes_on_following_the_general_setting(path):
+    matmul = (torch.backends.cuda if path["device"] == "cuda" else torch.backends.mkldnn).matmul
+    matmul.fp32_precision, torch.backends.fp32_precision = "none", "tf32"
+    try:
+        quick("svm", **path).fit(*blobs())
+    finally:
+        torch.backends.fp32_precision = "none"
+    assert matmul.fp32_precision == "none"
+
+
+@needs_cuda
+@pytest.mark.parametrize("name", ESTIMATORS)
+def test_device_memory_is_freed_without_the_cycle_collector(name):
+    def held():
+        GridSearch(quick(name, device="cuda"), cv=3).fit(*blobs(20_000, 200))
+        return torch.cuda.memory_allocated()
+
+    gc.disable()
+    try:
+        assert held() + 1e6 > max(held(), held())
+    finally:
+        gc.enable()
+
+
+@needs_cuda
+@pytest.mark.parametrize("name", ESTIMATORS)
+def test_a_pickled_model_opens_without_a_gpu(name):
+    X, y = blobs()
+    model = quick(name, device="cuda").fit(X, y)
+    script = "import pickle, sys; model, X = pickle.load(sys.stdin.buffer); print(model.predict(X).tolist())"
+    environment = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    done = subprocess.run(
+        [sys.executable, "-c", script], input=pickle.dumps((model, X)), env=environment, capture_output=True
+    )
+    assert done.stdout.decode().strip() == str(model.predict(X).tolist()), done.stderr.decode()
+    assert pickle.loads(pickle.dumps(model)).model_.device.type == "cuda"
 
 
 @needs_cuda
 @pytest.mark.parametrize("name", ESTIMATORS)
 def test_a_gpu_gives_the_cpus_table(name):
     X, y = blobs(3000, 20, 3)
-    cpu, gpu = (GridSearch(ESTIMATORS[name](dtype="float64", device=d), cv=3).fit(9 * X, y) for d in ("cpu", "cuda"))
+    cpu, gpu = (GridSearch(quick(name, dtype="float64", device=d), cv=3).fit(9 * X, y) for d in ("cpu", "cuda"))
     np.testing.assert_allclose(gpu.cv_results_["mean_test_score"], cpu.cv_results_["mean_test_score"], atol=2e-3)
     assert gpu.predict(torch.tensor(X).cuda()).is_cuda

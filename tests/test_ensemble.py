@@ -9,8 +9,9 @@ from sklearn.ensemble import BaggingClassifier
 from sklearn.tree import DecisionTreeClassifier
 
 from torch_hw import GridSearch, LinearSVM, TreeEnsembleSVM, load_libsvm, save_libsvm
-from torch_hw.features import binning
+from torch_hw.trees import binning, growing
 
+CLASSIC = {"max_features": "all", "splitter": "best"}
 MASK = 2**64 - 1
 
 
@@ -51,7 +52,7 @@ def test_a_tree_is_id3_and_scikit_learns(classes, depth, density, seed):
         expected = oracles.id3(X[half].tolist(), y[half].tolist(), depth)
     except oracles.Tie:
         assume(False)
-    model = TreeEnsembleSVM(1, depth).fit(X, y)
+    model = TreeEnsembleSVM(1, depth, epochs=1, **CLASSIC).fit(X, y)
     assert nested(model.trees_) == expected
     theirs = DecisionTreeClassifier(criterion="entropy", max_depth=depth).fit(X[half], y[half])
     np.testing.assert_array_equal(single_votes(model, X), theirs.predict(X))
@@ -63,7 +64,7 @@ def test_real_valued_splits_are_scikit_learns(path, density, table, monkeypatch)
     monkeypatch.setattr(binning, "_LARGEST_TABLE", 1000 * table)
     X, y = blobs(1000, 10, 3, density)
     X, half = X.round(1), first_sample(1000)
-    model = TreeEnsembleSVM(1, 3, **path).fit(X, y)
+    model = TreeEnsembleSVM(1, 3, epochs=1, **CLASSIC, **path).fit(X, y)
     # scikit-learn breaks tied gains by its seed.
     peers = (DecisionTreeClassifier(criterion="entropy", max_depth=3, random_state=seed) for seed in range(20))
     assert single_votes(model, X[half]).tolist() in [p.fit(X[half], y[half]).predict(X[half]).tolist() for p in peers]
@@ -73,20 +74,23 @@ def test_real_valued_splits_are_scikit_learns(path, density, table, monkeypatch)
 def test_a_full_tree_fits_its_sample(rows, features, classes, seed):
     X, y = blobs(rows, features, classes, noise=3, seed=seed)
     X, half = X * 10.0 ** (seed % 40 - 20), first_sample(rows)
-    np.testing.assert_array_equal(single_votes(TreeEnsembleSVM(1, 200).fit(X, y), X[half]), y[half])
+    np.testing.assert_array_equal(
+        single_votes(TreeEnsembleSVM(1, 200, epochs=1, splitter=["best", "random"][seed % 2]).fit(X, y), X[half]),
+        y[half],
+    )
 
 
 def test_a_shallow_tree_is_the_top_of_a_deep_one(path):
     X, y = indicators(300, 20, 3)
     shallow, deep = (TreeEnsembleSVM(10, depth, epochs=1, **path).fit(X, y) for depth in (4, 20))
     assert len(deep.trees_.votes) > len(shallow.trees_.votes)
-    deep.model_.settings.max_depth = 4
+    deep.model_.module.depth = 4
     np.testing.assert_array_equal(deep.transform(X), shallow.transform(X))
 
 
 def test_the_vote_is_as_good_as_scikit_learns():
     X, y = blobs(6000, 8, noise=0.3)
-    votes = TreeEnsembleSVM().fit(X[:2000], y[:2000]).transform(X[2000:]).sum(1) > 0
+    votes = TreeEnsembleSVM(**CLASSIC).fit(X[:2000], y[:2000]).transform(X[2000:]).sum(1) > 0
     tree = DecisionTreeClassifier(criterion="entropy", max_depth=8)
     forest = BaggingClassifier(tree, 100, max_samples=0.5, bootstrap=False, random_state=0)
     assert (votes == y[2000:]).mean() > forest.fit(X[:2000], y[:2000]).score(X[2000:], y[2000:]) - 0.005
@@ -100,15 +104,49 @@ def test_no_leak_on_random_labels(path):
     assert abs(search.best_score_ - 0.5) < 0.08
 
 
-@pytest.mark.parametrize("classes", [2, 3])
-def test_it_is_the_svm_on_the_transformed_rows(path, classes, tmp_path):
+@pytest.mark.parametrize("classes", [2, 3, 5])
+@pytest.mark.parametrize("average", [False, True])
+def test_it_is_the_svm_on_the_transformed_rows(path, classes, average, tmp_path):
     X, y = blobs(80, 10, classes, 0.3)
-    settings = {"C": 2, "rho0": 0.01, "dtype": "float64"} | path
+    settings = {"C": 2, "rho0": 0.013, "average": average, "dtype": "float64"} | path
     model = TreeEnsembleSVM(7, 3, **settings).fit(sp.csr_matrix(X), y)
     save_libsvm(tmp_path / "votes", model.transform(X), y)
     votes, labels = load_libsvm(tmp_path / "votes")
-    assert votes.shape == (80, 7 if classes == 2 else 21)
+    assert votes.shape == (80, 7 if classes == 2 else 7 * classes)
     assert set(votes.data) == {-1, 1}
     svm = LinearSVM(scale="none", **settings).fit(votes, labels)
-    np.testing.assert_allclose(numpy(svm.weights_), numpy(model.weights_))
+    np.testing.assert_allclose(numpy(svm.weights_), numpy(model.weights_), atol=1e-12)
     np.testing.assert_allclose(svm.decision_function(votes), model.decision_function(X), atol=1e-12)
+
+
+@given(
+    st.sampled_from(["random", "best"]),
+    st.sampled_from([0.5, "all", 1, "sqrt"]),
+    st.booleans(),
+    st.sampled_from([0.3, 1]),
+    st.integers(2, 4),
+    st.integers(0, 999),
+)
+def test_both_growers_give_the_literal_trees(monkeypatch, splitter, max_features, from_rows, density, classes, seed):
+    monkeypatch.setattr(growing, "_SPARSEST_DENSE", 0 if from_rows else 2)
+    X, y = blobs(50, 3 + seed % 35 * (splitter == "random"), classes, density, seed=seed)
+    settings = {"epochs": 1, "splitter": splitter, "max_features": max_features, "random_state": seed}
+    settings["class_weight"] = {0: 3} if seed % 3 == 0 else None
+    fast, literal = (
+        TreeEnsembleSVM(2, 6, backend=name, **settings).fit(X.round(1), y) for name in ("auto", "reference")
+    )
+    np.testing.assert_array_equal(fast.transform(X), literal.transform(X))
+
+
+@pytest.mark.parametrize("settings", [{}, CLASSIC])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_trees_split_in_a_far_tail(settings, sign):
+    X = np.exp(np.random.default_rng(0).normal(size=(30_000, 3)))
+    y = sign * X[:, 0] > np.quantile(sign * X[:, 0], 0.997)
+    assert TreeEnsembleSVM(30, **settings).fit(X[::2], y[::2]).predict(X[1::2])[y[1::2]].mean() > 0.85
+
+
+def test_the_votes_have_names():
+    X, y = blobs(classes=3)
+    votes = TreeEnsembleSVM(2).set_output(transform="pandas").fit_transform(X, np.array(list("abc"))[y])
+    assert votes.columns.tolist() == [f"tree{tree}={label}" for tree in range(2) for label in "abc"]

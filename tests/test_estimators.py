@@ -8,14 +8,14 @@ import torch
 from conftest import HAS_CUDA
 from hypothesis import given
 from hypothesis import strategies as st
-from samples import ESTIMATORS, blobs
+from samples import ESTIMATORS, blobs, quick
 from sklearn.base import clone
 from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from torch_hw import GridSearch, KernelPerceptron, LinearSVM, NaiveBayes, TreeEnsembleSVM
+from torch_hw import AutoClassifier, GridSearch, KernelPerceptron, LinearSVM, NaiveBayes, TreeEnsembleSVM
 
 every_estimator = pytest.mark.parametrize("kind", ESTIMATORS.values())
 
@@ -23,7 +23,11 @@ every_estimator = pytest.mark.parametrize("kind", ESTIMATORS.values())
 def expected_failures(estimator):
     reason = "under SGD a weight is not the same as repeating a row"
     checks = [f"check_sample_weight_equivalence_on_{layout}_data" for layout in ("dense", "sparse")]
-    return dict.fromkeys(checks, reason) if isinstance(estimator, LinearSVM) else {}
+    return (
+        dict.fromkeys(checks, reason)
+        if "shuffle" in estimator.get_params() or isinstance(estimator, AutoClassifier)
+        else {}
+    )
 
 
 @pytest.mark.filterwarnings("default")
@@ -33,6 +37,7 @@ def expected_failures(estimator):
         KernelPerceptron("precomputed"),
         GridSearch(LinearSVM()),
         GridSearch(NaiveBayes(), cv=3),
+        AutoClassifier(cv=2),
     ],
     expected_failed_checks=expected_failures,
 )
@@ -44,18 +49,18 @@ def test_scikit_learns_checks(estimator, check):
 @pytest.mark.filterwarnings("ignore:Sparse .* tensor support is in beta", "ignore:Sparse invariant checks")
 def test_containers(kind, path):
     X, y = blobs(50, 10, 3, density=0.3)
-    expected = kind(**path).fit(X, y).decision_function(X)
+    expected = quick(kind, **path).fit(X, y).decision_function(X)
     tensor = torch.tensor(X, requires_grad=True)
     for rows in (tensor, tensor.detach().to_sparse(), tensor.detach().to_sparse_csr()):
-        model = kind(**path).fit(rows, torch.tensor(y))
+        model = quick(kind, **path).fit(rows, torch.tensor(y))
         assert model.predict(rows).dtype == torch.int64
         np.testing.assert_allclose(model.decision_function(rows).numpy(), expected, atol=1e-4, rtol=1e-4)
         assert model.score(rows, torch.tensor(y)) == np.mean(expected.argmax(1) == y)
     for rows in (X.tolist(), np.asfortranarray(X), sp.coo_array(X), sp.csc_matrix(X), pd.DataFrame(X)):
-        scores = kind(**path).fit(rows, y).decision_function(rows)
+        scores = quick(kind, **path).fit(rows, y).decision_function(rows)
         assert isinstance(scores, np.ndarray)
         np.testing.assert_allclose(scores, expected, atol=1e-4, rtol=1e-4)
-    assert {tensor.device.type for tensor in model.model_.state.values()} == {path["device"]}
+    assert {tensor.device.type for tensor in model.module_.buffers()} == {path["device"]}
 
 
 @every_estimator
@@ -85,11 +90,11 @@ def test_frames_with_text_and_missing_cells():
 @every_estimator
 def test_reduced_precision_elsewhere_changes_nothing(kind, path):
     X, y = blobs(100, 64)
-    expected = kind(**path).fit(X, y).decision_function(X)
+    expected = quick(kind, **path).fit(X, y).decision_function(X)
     torch.set_float32_matmul_precision("medium")
     try:
         with torch.autocast(path["device"]):
-            np.testing.assert_array_equal(kind(**path).fit(X, y).decision_function(X), expected)
+            np.testing.assert_array_equal(quick(kind, **path).fit(X, y).decision_function(X), expected)
             assert torch.is_autocast_enabled(path["device"])
         assert torch.get_float32_matmul_precision() == "medium"
     finally:
@@ -131,7 +136,7 @@ def test_untidy_sparse_input_is_read_as_scipy_would_and_left_alone():
 @pytest.mark.parametrize("width", [2, 9000])
 def test_rows_with_nothing_in_them(kind, path, width):
     X = sp.csr_matrix((12, width))
-    scores = GridSearch(kind(**path), cv=2).fit(X, np.arange(12) % 2).decision_function(X)
+    scores = GridSearch(quick(kind, **path), cv=2).fit(X, np.arange(12) % 2).decision_function(X)
     assert np.isfinite(scores).all()
 
 

@@ -11,10 +11,10 @@ import safetensors.numpy
 import scipy.sparse as sp
 from hypothesis import given
 from hypothesis import strategies as st
-from samples import ESTIMATORS, ROOT, blobs
+from samples import ESTIMATORS, ROOT, blobs, quick
 
 from torch_hw import GridSearch, KernelPerceptron, LinearSVM, load_model, save_libsvm
-from torch_hw.store.model_file import _checksum
+from torch_hw.store.model_file import FORMAT_VERSION, _checksum
 
 RELEASED = sorted((ROOT / "tests" / "released").glob("*/*.safetensors"))
 X, Y = blobs(40, 12, 3, density=0.3)
@@ -31,7 +31,7 @@ def parts(file):
         return json.loads(stored.metadata()["torch_hw"]), safetensors.numpy.load_file(file)
 
 
-def forge(file, description, arrays, version=1):
+def forge(file, description, arrays, version=FORMAT_VERSION):
     """Write a file whose checksum is right, so that only the checks of its content stand in the way."""
     text = json.dumps(description)
     metadata = {"format_version": str(version), "torch_hw": text, "crc32": _checksum(text, arrays)}
@@ -40,12 +40,12 @@ def forge(file, description, arrays, version=1):
 
 @pytest.mark.parametrize("name", ESTIMATORS)
 def test_a_model_from_any_device_comes_back_whole_on_the_cpu(name, path, tmp_path):
-    search = GridSearch(ESTIMATORS[name](**path), cv=2).fit(50 * X, Y)
+    search = GridSearch(quick(name, **path), cv=2).fit(50 * X, Y)
     search.save(tmp_path / "model")
     loaded = load_model(tmp_path / "model")
     assert type(loaded) is ESTIMATORS[name]
     assert loaded.get_params().items() >= search.best_params_.items()
-    assert all(tensor.is_cpu for tensor in loaded.model_.state.values())
+    assert all(tensor.is_cpu for tensor in loaded.module_.buffers())
     np.testing.assert_allclose(loaded.predict_proba(50 * X), search.predict_proba(50 * X), atol=1e-5)
 
 
@@ -60,10 +60,29 @@ def test_released_models_predict_as_they_did(cli, file):
     pd.testing.assert_frame_equal(pd.read_csv(io.StringIO(printed)), expected, rtol=1e-4, atol=1e-4)
 
 
-def test_a_released_run_still_reports(cli):
-    shutil.copytree(ROOT / "tests" / "released" / "1" / "run", "run")
+@pytest.mark.parametrize("run", sorted((ROOT / "tests" / "released").glob("*/run")), ids=lambda run: run.parent.name)
+def test_a_released_run_still_reports(cli, run):
+    shutil.copytree(run, "run")
+    assert "svm" in cli("runs", ".")
+    assert "test accuracy: " in cli("repeat", "run")
     assert "test accuracy: " in cli("report", "run")
     assert load_model("run").n_features_in_ == 270
+
+
+@pytest.mark.parametrize("file", RELEASED, ids=lambda file: f"{file.parent.name}-{file.stem}")
+def test_released_models_are_whole(file, tmp_path):
+    load_model(file).save(tmp_path / "again")
+    model, again = load_model(file), load_model(tmp_path / "again")
+    assert model.get_params() == again.get_params()
+    assert parts(file)[1].keys() - {"calibration"} == again.model_.module.state_dict().keys()
+    assert model.feature_importances_.sum() == pytest.approx(1)
+
+
+@pytest.mark.parametrize("name", ESTIMATORS)
+def test_the_same_seed_gives_the_same_bytes(name, tmp_path):
+    for at in range(4):
+        GridSearch(quick(name), cv=2).fit(X, Y).save(tmp_path / str(at))
+    assert len({file.read_bytes() for file in tmp_path.iterdir()}) == 1
 
 
 def test_files_that_are_not_whole_models(tmp_path):
@@ -73,8 +92,8 @@ def test_files_that_are_not_whole_models(tmp_path):
         file.write_bytes(broken)
         with pytest.raises(ValueError, match="not a whole torch_hw model file"):
             load_model(file)
-    forge(file, description, arrays, version=2)
-    with pytest.raises(ValueError, match=r"format version 2 .* upgrade"):
+    forge(file, description, arrays, version=FORMAT_VERSION + 1)
+    with pytest.raises(ValueError, match=r"format version \d .* upgrade"):
         load_model(file)
 
 
@@ -87,6 +106,7 @@ def test_files_that_are_not_whole_models(tmp_path):
         ("ensemble", "tree_votes"),
         ("perceptron", "support_indices"),
         ("perceptron", "support_indptr"),
+        ("kernel-svm", "class_starts"),
         ("bayes", "gaussian_columns"),
     ],
 )
@@ -141,13 +161,15 @@ def test_liblinear_predicts_the_same_from_the_raw_file(cli, classes):
     liblinear = pytest.importorskip("liblinear.liblinearutil")
     rows, labels = blobs(300, 5, classes)
     save_libsvm("data", rows * [1, 20, 300, 0.01, 5] + [0, 5, 1000, 0, -3], 3 * labels - 2)
-    cli("cv", "data", "--out", "run")
+    cli("cv", "data", "--multiclass", "ovr", "--metric", "f1", "--out", "run")
     cli("export", "run", "exported")
     theirs = liblinear.predict(*liblinear.svm_read_problem("data"), liblinear.load_model("exported"), "-q")[0]
     assert list(map(float, cli("predict", "run", "data").split())) == theirs
     assert "already exists" in cli("export", "run", "exported", fails=True)
 
 
-def test_liblinear_needs_integer_labels(tmp_path):
+def test_what_liblinear_cannot_hold(tmp_path):
+    with pytest.raises(ValueError, match="multiclass ovr"):
+        LinearSVM().fit(X, Y).export_liblinear(tmp_path / "exported")
     with pytest.raises(ValueError, match="integer labels"):
-        LinearSVM().fit(X, Y.astype(str)).export_liblinear(tmp_path / "exported")
+        LinearSVM(multiclass="ovr").fit(X, Y.astype(str)).export_liblinear(tmp_path / "exported")

@@ -15,6 +15,7 @@ import pytest
 from samples import ESTIMATORS, ROOT, TORCH_HW, blobs
 
 from torch_hw import load_model, save_libsvm
+from torch_hw.runtime.memory import cgroup_limits
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's signals and limits")
 ENDLESS = ["--epochs", "1000000", "--device", "cpu"]
@@ -52,7 +53,7 @@ def test_the_scripts_load_only_what_their_job_uses(start):
     loaded = {line.rpartition("|")[2].strip() for line in err.splitlines()}
     assert (status, json.loads(out)["model"]) == (0, "svm")
     assert "numba" in loaded
-    assert not loaded & {"sklearn", "pandas", "matplotlib"}
+    assert not loaded & {"sklearn", "pandas", "polars", "matplotlib"}
 
 
 def test_runs_started_together_do_not_collide(start, tmp_path):
@@ -107,15 +108,53 @@ def test_an_install_with_nowhere_to_cache_runs(start, tmp_path):
     assert (status, "test accuracy" in out, "compiling" in err) == (0, True, True)
 
 
-def test_loops_are_compiled_once_and_again_when_a_helper_changes(start, tmp_path):
+def test_loops_are_compiled_once_and_again_when_a_helper_changes_or_the_cache_is_damaged(start, tmp_path):
     shutil.copytree(ROOT / "torch_hw", tmp_path / "torch_hw", ignore=shutil.ignore_patterns("__pycache__"))
 
-    def compiles():
-        return "compiling" in finish(start(*TORCH_HW, "train", "--model", "bayes"))[2]
+    def compiles(**environment):
+        return "compiling" in finish(start(*TORCH_HW, "train", "--model", "bayes", **environment))[2]
 
     assert (compiles(), compiles()) == (True, False)
-    (tmp_path / "torch_hw" / "loops" / "rows.py").touch()
-    assert compiles()
+    (tmp_path / "torch_hw" / "data" / "rows.py").touch()
+    assert compiles(NUMBA_DISABLE_JIT="1")
+    for suffix in "nbc", "nbi":
+        for file in tmp_path.rglob(f"*.{suffix}"):
+            file.write_bytes(file.read_bytes()[:50])
+        assert (compiles(), compiles()) == (True, False)
+
+
+def test_a_child_forked_after_a_fit_can_fit(start):
+    script = """
+import multiprocessing, numpy as np, torch_hw
+X = np.random.default_rng(0).normal(size=(2000, 100))
+def fit(kind):
+    return torch_hw.GridSearch(kind(), cv=2).fit(X, X[:, 0] > 0).score(X, X[:, 0] > 0)
+kinds = torch_hw.KernelPerceptron, torch_hw.NaiveBayes
+scores = list(map(fit, kinds))
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    print(np.allclose(pool.map_async(fit, kinds).get(120), scores, atol=0.01))
+"""
+    assert finish(start(sys.executable, "-c", script))[1] == "True\n"
+
+
+def test_a_run_killed_while_it_writes_does_not_block_its_folder(start, cli):
+    script = "import os, sys, torch_hw.cli.record as r, torch_hw.cli.main as m; r.save_model = lambda *_: os._exit(9); m.run()"
+    assert finish(start(sys.executable, "-c", script, "cv", "--out", "run"))[0] == 9
+    cli("train", "--out", "run")
+    assert sorted(os.listdir("run")) == ["metrics.json", "model.safetensors", "settings.json"]
+
+
+def test_the_memory_limit_is_that_of_the_processs_own_group(tmp_path):
+    for name, text in {
+        "a/b/memory.max": "max",
+        "a/memory.max": "500",
+        "memory/c/memory.limit_in_bytes": "70",
+        "d/memory.max": "1",
+    }.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    (tmp_path / "own").write_text("0::/a/b\n4:memory:/c\n3:cpu:/d\n")
+    assert list(cgroup_limits(tmp_path / "own", tmp_path)) == [500, 70]
 
 
 @pytest.fixture

@@ -14,6 +14,8 @@ from torch_hw import load_badges, load_libsvm
         ("svm", "sms", 0.982 - 0.004),
         ("svm", "svmguide1", 0.956 - 0.004),
         ("svm", "dna.scale", 0.952 - 0.01),
+        ("kernel-svm", "svmguide1", 0.966),
+        ("kernel-svm", "dna.scale", 0.95),
         ("perceptron", "svmguide1", 0.963),
         ("perceptron", "dna.scale", 0.945),
         ("bayes", "sms", 0.975),
@@ -31,6 +33,20 @@ def test_tables_just_work(cli, real_data, caplog, name, label):
     assert min(entry["cv_score"] for entry in results["comparison"]) > 0.92
     assert "is not used as a feature: it is an id" in caplog.text
     assert set(cli("predict", results["run"], real_data / name).split()) == set(results["classes"])
+
+
+@pytest.mark.parametrize(
+    ("name", "label", "least"),
+    [
+        ("titanic.csv", "survived", 0.78),
+        ("sms_text.csv", "type", 0.98),
+        ("iris.data", "5", 0.95),
+        ("vote.arff", "class", 0.94),
+        ("penguins.csv", "sex", 0.88),
+    ],
+)
+def test_ordinary_files_need_only_their_label(cli, real_data, name, label, least):
+    assert json.loads(cli("cv", real_data / name, "--label", label, "--json"))["cv_score"] > least
 
 
 @pytest.mark.parametrize("name", ["a9a", "sms", "svmguide1", "dna.scale", "heart_scale"])

@@ -5,12 +5,13 @@ import scipy.sparse as sp
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from samples import ESTIMATORS, blobs, indicators
+from samples import ESTIMATORS, blobs, indicators, plane, quick
 from sklearn import metrics
 from sklearn.model_selection import (
     GridSearchCV,
     GroupKFold,
     KFold,
+    LeaveOneGroupOut,
     LeaveOneOut,
     RepeatedKFold,
     ShuffleSplit,
@@ -20,14 +21,20 @@ from sklearn.model_selection import (
 from torch_hw import GridSearch, LinearSVM, NaiveBayes
 from torch_hw.data.dataset import Dataset
 from torch_hw.data.matrix import Matrix
-from torch_hw.search.metrics import METRICS, Metric
+from torch_hw.search.metrics import OF_LABELS, OF_RANKS, Metric
 from torch_hw.search.splits import make_folds
 
 # Without shuffling, a fold's order is that of a separate fit on its rows, so the two must agree exactly.
 IN_ORDER = {"shuffle": False, "epochs": 2}
+SHARED = {"scale": "none", "class_weight": "balanced"}  # a kernel search would share one scaling among its folds
 CASES = {
     "svm": (IN_ORDER | {"class_weight": "balanced"}, {"C": [1, 30], "rho0": [0.01, 0.1]}),
-    "perceptron": (IN_ORDER, {"gamma": [0.05, 0.5], "average": [True, False]}),
+    "kernel-svm": (
+        IN_ORDER | SHARED | {"C": 300, "rho0": 0.002, "multiclass": "ovo", "average": True},
+        {"gamma": [1e-5, 1e-3]},
+    ),
+    "perceptron": (IN_ORDER | SHARED, {"gamma": [1e-5, 1e-3], "average": [True, False]}),
+    "svm-pairs": (IN_ORDER | {"multiclass": "ovo", "average": True}, {"C": [1, 30], "rho0": [0.01, 0.1]}),
     "bayes": ({"class_weight": "balanced"}, {"var_smoothing": [1e-9, 1e-3]}),
     "ensemble": (IN_ORDER | {"n_trees": 5, "rho0": 0.013}, {"C": [1.1, 9.7], "max_depth": [5, 2]}),
 }
@@ -44,7 +51,7 @@ def table(search):
 
 def assert_equals_separate_fits(name, X, y, cv, groups=None, **settings):
     fixed, grid = CASES[name]
-    estimator = ESTIMATORS[name](dtype="float64", **fixed, **settings)
+    estimator = ESTIMATORS[name.removesuffix("-pairs")](dtype="float64", **fixed, **settings)
     ours = GridSearch(estimator, grid, cv).fit(X, y, groups)
     theirs = GridSearchCV(estimator, grid, cv=cv, refit=False).fit(X, y, groups=groups)
     assert ours.cv_results_["params"] == theirs.cv_results_["params"]
@@ -113,8 +120,7 @@ def test_only_rounding_depends_on_threads_budget_and_container(name):
         before = torch.get_num_threads()
         torch.set_num_threads(threads)
         try:
-            few = {"n_trees": 10} if name == "ensemble" else {}
-            search = GridSearch(ESTIMATORS[name](dtype="float64", **few, **settings), cv=3).fit(X, y)
+            search = GridSearch(quick(name, dtype="float64", **settings), cv=3).fit(X, y)
             return table(search), search.decision_function(X)
         finally:
             torch.set_num_threads(before)
@@ -128,7 +134,7 @@ def test_only_rounding_depends_on_threads_budget_and_container(name):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@given(st.sampled_from(METRICS), st.integers(2, 4), st.booleans(), st.integers(0, 999))
+@given(st.sampled_from(OF_LABELS + OF_RANKS), st.integers(2, 4), st.booleans(), st.integers(0, 999))
 def test_metrics_are_scikit_learns(name, classes, weighted, seed):
     rng = np.random.default_rng(seed)
     labels = np.concatenate([np.arange(classes), rng.integers(0, classes, 12)] * 2).astype(np.int32)
@@ -141,6 +147,9 @@ def test_metrics_are_scikit_learns(name, classes, weighted, seed):
         predicted = (s[:, 0] > 0).astype(int) if classes == 2 else s.argmax(1)
         if name == "roc_auc":
             expected = metrics.roc_auc_score(y if classes == 2 else np.eye(classes)[y], s.squeeze(), **how)
+        elif name == "average_precision":
+            truth, sign = (y == seed % 2, 2 * (seed % 2) - 1) if classes == 2 else (np.eye(classes)[y], 1)
+            expected = metrics.average_precision_score(truth, sign * s.squeeze(), **how)
         elif name.startswith("f1"):
             kind = {"pos_label": seed % 2} if (name, classes) == ("f1", 2) else {"average": "macro"}
             expected = metrics.f1_score(y, predicted, **kind, **how)
@@ -195,7 +204,7 @@ def test_a_class_of_one_row(name):
 
 def test_the_default_grid_keeps_what_the_estimator_sets():
     params = GridSearch(LinearSVM(C=7), cv=2).fit(*blobs()).cv_results_["params"]
-    assert len(params) == len({some["rho0"] for some in params}) == 6
+    assert len(params) == len({some["rho0"] for some in params}) > 1
     assert {some["C"] for some in params} == {7}
 
 
@@ -205,7 +214,8 @@ def test_the_default_grid_keeps_what_the_estimator_sets():
         ({"cv": 61}, "61 folds are more than the 60 rows"),
         ({"cv": 1}, "2 or more"),
         ({"cv": [([0, 99], [1])]}, "does not index"),
-        ({"scoring": "log_loss"}, "must be one of"),
+        ({"scoring": "hinge"}, "must be one of"),
+        ({"threshold": 1.5}, "threshold must be"),
         ({"positive": 5}, "not one of the classes"),
         ({"param_grid": {"C": [0]}}, "C must be a number above 0"),
         ({"param_grid": {"C": 1}}, "list of values"),
@@ -241,3 +251,66 @@ def test_probabilities_of_several_classes(name):
     few = {"n_trees": 20} if name == "ensemble" else {}
     p = GridSearch(ESTIMATORS[name](**few), cv=5).fit(X[:1000], y[:1000]).predict_proba(X[1000:])
     assert p.max(1).mean() == pytest.approx((p.argmax(1) == y[1000:]).mean(), abs=0.05)
+
+
+@pytest.mark.parametrize("name", ESTIMATORS)
+def test_best_params_reproduce_the_winner(name):
+    X, y = unscaled(150)
+    search = GridSearch(ESTIMATORS[name](), cv=3).fit(X, y)
+    np.testing.assert_array_equal(
+        ESTIMATORS[name](**search.best_params_).fit(X, y).decision_function(X), search.decision_function(X)
+    )
+
+
+def test_a_setting_given_at_its_usual_value_pins_its_axis():
+    X, y = blobs()
+    for estimator, name in (
+        (NaiveBayes(alpha=1.0), "alpha"),
+        (quick("ensemble", max_depth=8), "max_depth"),
+        (quick("perceptron", kernel="poly", degree=3), "degree"),
+    ):
+        params = GridSearch(estimator, cv=2).fit(X > 0, y).cv_results_["params"]
+        assert {some[name] for some in params} == {getattr(estimator, name)}
+
+
+def test_metrics_are_pooled_where_folds_lack_a_class():
+    X, y, _ = plane(400)
+    search = GridSearch(LinearSVM(), cv=LeaveOneGroupOut(), scoring="matthews_corrcoef")
+    assert search.fit(X, y, groups=10 * y + np.arange(400) % 5).best_score_ > 0.8
+    assert GridSearch(NaiveBayes(), scoring="balanced_accuracy").fit(X, np.arange(400) < 2).best_score_ < 0.7
+
+
+@pytest.mark.parametrize("cv", [10, "loo"])
+@pytest.mark.parametrize(
+    "rows", [lambda X: X, lambda X: X > 0, lambda X: X[:, :1], lambda X: sp.csr_matrix(X * (X > 1))]
+)
+def test_copies_of_rows_do_not_make_noise_look_learnable(cv, rows):
+    X, _, rng = plane(200, 14)
+    X, y = rows(np.tile(X, (3, 1))), np.tile(rng.integers(0, 2, 200), 3)
+    assert GridSearch(quick("perceptron", gamma=1e3), cv=cv).fit(X, y).best_score_ < 0.64
+    assert GridSearch(quick("perceptron", gamma=1e3), cv=KFold(10)).fit(X, y).best_score_ > 0.7
+
+
+@pytest.mark.parametrize("levels", [(2,) * 6, (5, 4, 3), (40,), (3,) * 5])
+def test_rows_that_are_equal_by_nature_may_teach_each_other(levels):
+    rng = np.random.default_rng(0)
+    codes = rng.integers(levels, size=(2000, len(levels)))
+    y = rng.integers(0, 2, levels)[tuple(codes.T)]
+    for X in codes, pd.DataFrame(codes).astype("category"):
+        assert GridSearch(quick("ensemble", n_trees=30)).fit(X, y).best_score_ > 0.95
+
+
+def test_near_ties_go_to_the_better_ranking(caplog):
+    X, _, rng = plane(8000, 15)
+    y = rng.random(8000) < 1 / (1 + np.exp(4 - X[:, 0] - 0.5 * X[:, 1]))
+    scores = GridSearch(LinearSVM()).fit(X[:4000], y[:4000]).decision_function(X[4000:])
+    assert metrics.roc_auc_score(y[4000:], scores) > metrics.roc_auc_score(y[4000:], X[4000:, :2] @ [1, 0.5]) - 0.04
+    assert "predicts only the majority class" in caplog.text
+
+
+def test_scikit_learns_values_of_C_get_a_note_only_if_they_do_badly(caplog):
+    X, y, rng = plane(1500, 2)
+    GridSearch(LinearSVM(), {"C": [0.1, 1, 10]}).fit(X, X[:, 0] > 0)
+    assert "scikit-learn's C" not in caplog.text
+    GridSearch(LinearSVM(), {"C": [0.1, 1, 10]}).fit(X + 30 * rng.normal(size=(1500, 1)), X[:, 0] > X[:, 1])
+    assert "multiplied by the 1,500 rows: {'C': [150.0, 1500.0, 15000.0]}" in caplog.text

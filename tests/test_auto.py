@@ -1,0 +1,57 @@
+import itertools
+import time
+
+import numpy as np
+import pytest
+from samples import ESTIMATORS, blobs, plane
+
+from torch_hw import AutoClassifier, GridSearch
+from torch_hw.search import race
+
+
+def rings(rows):
+    X, _, _ = plane(rows, 3)
+    return X, np.square(X).sum(1) > 2.4
+
+
+def test_every_learner_runs_on_the_same_folds_and_the_winner_is_refitted():
+    X, y = rings(400)
+    auto = AutoClassifier(cv=4).fit(X, y)
+    searches = {name: GridSearch(kind(), cv=4).fit(X, y) for name, kind in ESTIMATORS.items()}
+    assert {line["model"]: line["cv_score"] for line in auto.leaderboard_} == {
+        name: s.best_score_ for name, s in searches.items()
+    }
+    winner = searches[auto.leaderboard_[0]["model"]]
+    assert (auto.best_score_, type(auto.best_estimator_)) == (winner.best_score_, type(winner.best_estimator_))
+    np.testing.assert_array_equal(auto.predict_proba(X), winner.predict_proba(X))
+    assert auto.leaderboard_[-1]["model"] == "svm"
+
+
+@pytest.fixture
+def hurried(monkeypatch):
+    for name, seconds in {"_OUTRIGHT": 0.1, "_TRIAL": 0.3, "_SEARCH": 0.1}.items():
+        monkeypatch.setattr(race, name, seconds)
+
+
+def test_without_a_budget_the_clock_plays_no_part(hurried, monkeypatch, caplog):
+    X, y = rings(20_000)
+    first = AutoClassifier(cv=3).fit(X, y)
+    monkeypatch.setattr(time, "perf_counter", itertools.count(step=100.0).__next__)
+    assert AutoClassifier(cv=3).fit(X, y).leaderboard_ == first.leaderboard_
+    assert "svm: dropped, as it was far behind" in caplog.text
+    assert "kernel-svm: searched on" in caplog.text
+    assert first.score(X, y) > 0.97
+
+
+def test_a_budget_that_has_run_out_still_gives_a_model(caplog):
+    X, y = blobs(2000)
+    auto = AutoClassifier(time_budget=1e-6).fit(X, y)
+    assert auto.score(X, y) > 0.8
+    assert [np.isnan(line["cv_score"]) for line in auto.leaderboard_] == [False, True, True, True, True]
+    assert "is left out: the time budget ran out" in caplog.text
+
+
+def test_a_given_grid_runs_in_full(cli, caplog):
+    printed = cli("cv", "--model", "all", "--alpha", 0.1, 1, 10, "--time-budget", 1e-6)
+    assert "the grid given for bayes was run in full" in caplog.text
+    assert "best:" in printed
