@@ -114,8 +114,8 @@ def test_features_have_names():
 @every_learner
 def test_explaining_hashed_columns(cli, name):
     X, y = blobs(200, 10, density=0.3)
-    X, y = sp.csr_matrix(X), (X[:, 3] > 0).astype(int)
+    X, y, row = sp.csr_matrix(X), (X[:, 3] > 0).astype(int), X[:, 3].argmax() + 1
     save_libsvm("data", sp.csr_matrix((X.data, X.indices.astype(np.int64) * 10**9, X.indptr), (200, 10**10)), y)
     cli("train", "data", "--model", name, "--out", "run")
-    for flags in ["--no-plot"], ["--row", y.argmax() + 1]:
+    for flags in ["--no-plot"], ["--row", row]:
         assert next(iter(json.loads(cli("explain", "run", "data", *flags, "--json"))["importance"])) == "3000000001"

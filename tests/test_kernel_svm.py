@@ -68,9 +68,10 @@ def test_with_the_linear_kernel_it_is_the_linear_svm(path, classes, settings):
 
 def test_a_precomputed_kernel_with_pairs_and_rows_of_no_weight():
     (X, y), weights = blobs(classes=3), np.arange(60) % 4
+    run = {"rho0": 0.003, "multiclass": "ovo", "average": True}
     grid, K = {"C": [30, 300]}, rbf_kernel(X, X, 0.3)
-    built_in = GridSearch(KernelSVM(epochs=4, **PLAIN), grid, 3).fit(X, y, sample_weight=weights)
-    given = GridSearch(KernelSVM("precomputed", epochs=4, **PLAIN), grid, 3).fit(K, y, sample_weight=weights)
+    built_in = GridSearch(KernelSVM(**run, **PLAIN), grid, 3).fit(X, y, sample_weight=weights)
+    given = GridSearch(KernelSVM("precomputed", **run, **PLAIN), grid, 3).fit(K, y, sample_weight=weights)
     np.testing.assert_allclose(given.decision_function(K), built_in.decision_function(X))
     np.testing.assert_array_equal(given.best_estimator_.support_, built_in.best_estimator_.support_)
     assert weights[given.best_estimator_.support_].all()

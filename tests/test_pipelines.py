@@ -56,7 +56,7 @@ def test_metadata_routing():
         np.testing.assert_array_equal(routed.predict_proba(X), plain.predict_proba(X))
         for search in (
             GridSearch(steps[1].set_score_request(sample_weight=False), cv=3),
-            GridSearch(NaiveBayes(), cv=3).set_fit_request(sample_weight=True),
+            GridSearch(NaiveBayes(), cv=3).set_fit_request(sample_weight=True).set_score_request(sample_weight=False),
         ):
             found = cross_validate(
                 search,

@@ -309,7 +309,7 @@ def test_near_ties_go_to_the_better_ranking(caplog):
 
 
 def test_scikit_learns_values_of_C_get_a_note_only_if_they_do_badly(caplog):
-    X, y, rng = plane(1500, 2)
+    X, _, rng = plane(1500, 2)
     GridSearch(LinearSVM(), {"C": [0.1, 1, 10]}).fit(X, X[:, 0] > 0)
     assert "scikit-learn's C" not in caplog.text
     GridSearch(LinearSVM(), {"C": [0.1, 1, 10]}).fit(X + 30 * rng.normal(size=(1500, 1)), X[:, 0] > X[:, 1])

@@ -71,3 +71,13 @@ def test_frames_with_gaps_and_new_categories(kind):
     frame, y = pd.DataFrame({"x": [0.5, 3.5] * 20, "plan": ["a", "b"] * 20}), [0, 1] * 20
     model = kind().partial_fit(frame, y).partial_fit(pd.DataFrame({"plan": ["c"], "x": [np.nan]}), [1])
     assert model.predict(frame).tolist() == y
+
+
+def test_carrying_on_from_a_fit_with_pairs_and_unused_columns():
+    X, y = blobs(400, 6, 3, noise=0.1)
+    wide = sp.hstack([sp.csr_matrix(X), sp.csr_matrix((400, 9000))], "lil")
+    model = LinearSVM().fit(wide[:200], y[:200])
+    wide[200:, 8000] = (y[200:, None] == 1).astype(float)
+    model.partial_fit(wide[200:], y[200:])
+    assert model.score(wide, y) > 0.85
+    assert model.coef_[1, 8000] > 0

@@ -36,7 +36,9 @@ def assert_lanes_match(
     backend = backend_for(LEARNERS["svm"], SvmSettings.checked(path | PLAIN), named_device(path["device"]))
     ((weights,),) = backend.train_linear([problem], Schedule(len(X), epochs))
     outputs = (
-        list(combinations(range(classes), 2)) if pairs else [(None, label) for label in range(classes == 2, classes)]
+        list(combinations(range(classes), 2))
+        if pairs
+        else [(None, label) for label in range(int(classes == 2), classes)]
     )
     for lane, (fold, (C, rho0), (negative, positive)) in enumerate(product(range(folds), rates, outputs)):
         rows = (X.clip(-1.5, 1) - fold / 7) * 0.9 if staged else X

@@ -105,7 +105,7 @@ class Lanes:
         """[outputs, 2]: the class whose y is -1, or -1 for all the rest, and the class whose y is +1."""
         if self.pairs:
             return class_pairs(self.classes)
-        return np.array([(-1, label) for label in range(self.classes == 2, self.classes)])
+        return np.array([(-1, label) for label in range(int(self.classes == 2), self.classes)])
 
     def __len__(self) -> int:
         return self.folds * len(self.C) * len(self.sides)
@@ -131,7 +131,7 @@ class Lanes:
         """[groups, lanes] numbers of the lanes that see the same pair's rows and, if `by_fold`, hold out the same."""
         lanes = np.arange(len(self)).reshape(self.folds, len(self.C), -1)
         lanes = lanes.transpose(2, 0, 1) if self.pairs else lanes[None]
-        return lanes.reshape(len(lanes) * (self.folds if by_fold else 1), -1)
+        return np.ascontiguousarray(lanes).reshape(len(lanes) * (self.folds if by_fold else 1), -1)
 
     def table(self, epochs: int) -> LaneTable:
         fold, candidate, output = np.indices((self.folds, len(self.C), len(self.sides))).reshape(3, -1)

@@ -82,11 +82,10 @@ def encode(table: Table, columns: Sequence[Column], dtype: str) -> Matrix:
     if isinstance(table.numbers, np.ndarray) and all(isinstance(column, Number) for column in columns):
         return Matrix.dense(_numbers(table, found, dtype))
     parts: list[Callable[[slice], sp.csr_array]] = []
-    for are_numbers, run in groupby(found, lambda pair: isinstance(pair[0], Number)):
+    for are_numbers, group in groupby(found, lambda pair: isinstance(pair[0], Number)):
+        run = list(group)
         parts += (
-            [_number_rows(table, list(run), dtype)]
-            if are_numbers
-            else [_coded_rows(table, *pair, dtype) for pair in run]
+            [_number_rows(table, run, dtype)] if are_numbers else [_coded_rows(table, *pair, dtype) for pair in run]
         )
 
     def piece(rows: slice) -> sp.csr_array:

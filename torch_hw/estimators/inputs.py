@@ -57,6 +57,8 @@ def training_data(
     if weights is not None and not weights.all():
         origin = np.flatnonzero(weights)
         rows, labels, weights = rows.take(origin), labels[origin], weights[origin]
+        if classes is None and (labels == labels[0]).all():
+            raise InputError("the rows whose sample_weight is above 0 hold only one class; a classifier needs two")
     schema, options = Schema(), TableOptions()
     if not isinstance(rows, Matrix):
         columns = [encoding.column_type(rows, name, options).learn(rows, name, options) for name in rows.names]

@@ -127,10 +127,9 @@ def _auto(data: Dataset, stats: ColumnStats, scaling: Scaling) -> tuple[Floats, 
         size = np.full_like(size, np.sqrt(square[measured].mean()) if measured.any() else 1)
     shift, size = np.where(measured, shift, 0), np.where(measured, size, 1)
     constant = stats.is_constant & (stats.pivot != 0)
-    if scaling.centre:
-        shift = np.where(constant, stats.pivot, shift)
-    # With no intercept, a constant column is the user's own.
-    return shift, np.where(constant, np.inf if scaling.centre and not scaling.open_ended else abs(stats.pivot), size)
+    if scaling.open_ended or not scaling.centre:  # it may yet vary or, with no intercept, it is the user's own
+        return shift, np.where(constant, np.maximum(abs(stats.pivot), scaling.open_ended), size)
+    return np.where(constant, stats.pivot, shift), np.where(constant, np.inf, size)
 
 
 POWER = 0.5

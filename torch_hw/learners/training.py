@@ -19,8 +19,9 @@ from torch_hw.learners.base import Learner, Size
 from torch_hw.learners.model import Model, backend_for, build_module
 from torch_hw.learners.options import Settings
 from torch_hw.modules.base import Tensors
+from torch_hw.modules.linear import Linear
 from torch_hw.runtime import threads
-from torch_hw.runtime.arrays import Floats, Ints, host
+from torch_hw.runtime.arrays import Floats, Ints
 from torch_hw.runtime.context import Progress, Runtime
 from torch_hw.runtime.devices import CPU, exact_products, named_device
 from torch_hw.runtime.errors import InputError
@@ -141,14 +142,9 @@ def start_stream(learner: Learner[Any], settings: Settings, data: Dataset, schem
 def carry_on(model: Model, data: Dataset) -> Model:
     """A new model, so that an error leaves the old one as it was. A search's probabilities and cut no longer hold."""
     module, settings = model.module, model.settings
-    if module.shape.pairs:
-        raise InputError('partial_fit cannot carry on from pairs of classes; fit with multiclass="ovr"')
-    if isinstance(settings, sgd.SgdSettings):
-        settings = replace(settings, average=False, epochs=1, shuffle=False)
-    if module.input_columns is not None and not np.isin(data.X.to_sparse().indices, host(module.input_columns)).all():
-        raise InputError(
-            "these rows use columns that `fit` dropped as empty; start with partial_fit, which keeps them all"
-        )
+    if isinstance(module, Linear):
+        settings = replace(settings, average=False, multiclass="ovr", epochs=1, shuffle=False)
+        module = module.open_ended()
     data = replace(data, X=module.reader()(data.X).in_best_layout(), has_missing=False)
     with exact_products(model.device):
         tensors = model.learner.carry_on(module, data, settings, model.backend)

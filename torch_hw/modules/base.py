@@ -85,7 +85,8 @@ class Fitted(nn.Module):
         rows = X if self.input_columns is None else X.index_select(1, self.input_columns)
         if self.input_fill is not None:
             rows = torch.where(rows != rows, self.input_fill.to(X.dtype), rows)
-        return self.scores(self.margins(rows)).squeeze(1).to(X.dtype)
+        scores = self.scores(self.margins(rows)).to(X.dtype)
+        return scores[:, 0] if self.shape.classes == 2 else scores
 
     def scaled(self, X: Tensor) -> Tensor:
         return X if self.shift is None or self.factor is None else (X - self.shift) * self.factor
@@ -148,14 +149,14 @@ def scaler_tensors(scaler: Scaler | None, backend: Backend) -> Tensors:
 
 
 @cache
-def _sides(classes: int) -> Floats:
+def pair_sides(classes: int) -> Floats:
     """[pairs, classes]: -1 at a pair's earlier class, and 1 at its later."""
     return np.diff(np.eye(classes, dtype=np.float32)[class_pairs(classes)], axis=1)[:, 0]
 
 
 def vote(margins: Tensor, classes: int) -> Tensor:
     """From [..., pairs] to [..., classes]: each class's votes, plus its summed margins squashed below one vote."""
-    sides = torch.from_numpy(_sides(classes)).to(margins)
+    sides = torch.from_numpy(pair_sides(classes)).to(margins)
     confidence = margins @ sides
     # A class starts with the votes of the pairs in which it is the earlier.
     return (margins > 0).to(margins.dtype) @ sides + (sides < 0).sum(0) + confidence / (3 * (confidence.abs() + 1))

@@ -101,10 +101,10 @@ class Expansion(Fitted):
         return base + ((X * X).sum(1) - (inside * inside).sum(1))[:, None] if self.kernel.name == "rbf" else base
 
     def _sums(self, values: Tensor) -> Tensor:
-        values = values.to(self.coefficients.dtype)
+        coefficients = self.coefficients.to(values.dtype)
         return torch.stack(
             [
-                values[:, a:b] @ self.coefficients[a:b] if a < b else 0 * values[:, :1] * self.coefficients[0]
+                values[:, a:b] @ coefficients[a:b] if a < b else 0 * values[:, :1] * coefficients[0]
                 for a, b in pairwise(self.starts)
             ],
             1,
@@ -119,7 +119,7 @@ class Expansion(Fitted):
 
     def fast_margins(self, backend: Backend) -> Scorer:
         if self.kernel.name == "precomputed":
-            return lambda X: self.margins(backend.tensor(X.to_dense().values))
+            return lambda X: self.margins(backend.tensor(X.to_dense().values, backend.precise)).to(backend.dtype)
         points, scaler = backend.points(self.support_rows, [self.kernel]), self.scaler
         coefficients, starts = self.coefficients.T.contiguous(), np.array(self.starts)
         return lambda X: self._from_sums(points.sums(scaled(X, scaler, backend.host_dtype), coefficients, starts))

@@ -7,7 +7,8 @@ from torch import Tensor
 from torch_hw.backends.base import Backend
 from torch_hw.data.matrix import Matrix
 from torch_hw.features.scaler import Scaler
-from torch_hw.modules.base import Fitted, Scorer, Shape, Tensors
+from torch_hw.modules.base import Fitted, Scorer, Shape, Tensors, pair_sides
+from torch_hw.runtime import memory
 from torch_hw.runtime.arrays import Floats, host
 
 _LARGEST_FULL_TABLE = 1 << 22
@@ -48,6 +49,27 @@ class Linear(Fitted):
             return backend.linear_scores(X, table).to(backend.dtype)
 
         return margins
+
+    def open_ended(self) -> "Linear":
+        """For further training: with every column, and with each class against the rest as the mean of its pairs."""
+        if self.input_columns is None and not self.shape.pairs:
+            return self
+        memory.require(16 * self.shape.width * self.shape.classes, "weights for every column", "hash into fewer")
+        weights, columns, tensors = self.weights, self.input_columns, {"steps": self.steps}
+        if self.shape.pairs:
+            weights = weights @ torch.from_numpy(pair_sides(self.shape.classes)).to(weights) / (self.shape.classes - 1)
+
+        def widened(values: Tensor | None, blank: float) -> Tensor | None:
+            if values is None or columns is None:
+                return values
+            return values.new_full((self.shape.width, *values.shape[1:]), blank).index_copy_(0, columns, values)
+
+        blanks = {"input_fill": 0, "shift": 0, "factor": 1, "spread": 0}
+        tensors |= {name: widened(getattr(self, name), blank) for name, blank in blanks.items()}
+        tensors["weights"] = torch.cat([widened(weights[:-1], 0), weights[-1:]])  # type: ignore[list-item]
+        return Linear(
+            self.shape._replace(pairs=False), {name: tensor for name, tensor in tensors.items() if tensor is not None}
+        )
 
     def importances(self) -> Floats:
         size = np.sqrt(np.square(host(self.weights[:-1]), dtype=float).mean(1))

@@ -12,6 +12,7 @@ from torch_hw.runtime.jit import jit
 from torch_hw.runtime.shuffle import mix
 
 _FEWEST_COPIES, _FEWEST_ORIGINALS = 0.01, 1 / 25  # shares of the rows
+_LEAST_AGREEMENT, _LEAST_EXCESS = 0.75, 3
 _LABEL_BITS = np.uint64(10)
 
 
@@ -30,10 +31,16 @@ def _hash(
         hashes[0, row], hashes[1, row] = left, both - left
 
 
-def _equal_pairs(keys: Ints) -> float:
-    """Among sorted keys."""
+def _run_sizes(keys: Ints) -> Ints:
+    """For each of the sorted keys, how many others equal it."""
     sizes = np.diff(np.flatnonzero(np.append(True, keys[1:] != keys[:-1])), append=len(keys))
-    return float((sizes * (sizes - 1.0)).sum() / 2)
+    return np.repeat(sizes - 1, sizes)
+
+
+def _others(keys: Ints) -> Ints:
+    """The same for keys in any order."""
+    _, places, sizes = np.unique(keys, return_inverse=True, return_counts=True)
+    return sizes[places] - 1
 
 
 def _has_fine_column(X: Matrix, rows: Ints) -> bool:
@@ -55,18 +62,15 @@ def copy_groups(data: Dataset) -> Ints | None:
     whole = (hashes[0] + hashes[1]) >> _LABEL_BITS
     labelled = np.sort(whole << _LABEL_BITS | data.labels.astype(np.uint64))
     equal = labelled >> _LABEL_BITS
-    repeats, agreeing = (np.count_nonzero(keys[1:] == keys[:-1]) for keys in (equal, labelled))
+    repeats = np.count_nonzero(equal[1:] == equal[:-1])
     if repeats < max(3, _FEWEST_COPIES * rows) or rows - repeats < _FEWEST_ORIGINALS * rows:
         return None
-    # By chance, two rows are equal about as often as their left halves are, times their right halves.
-    pairs, chance = _equal_pairs(equal), np.square(np.bincount(data.labels) / rows).sum()
-    agreement = (_equal_pairs(labelled) / pairs - chance) / (1 - chance)
-    if agreement < 0.3 or not agreeing:
+    twins, chance = _run_sizes(equal), np.square(np.bincount(data.labels) / rows).sum()
+    if np.mean(_run_sizes(labelled)[twins > 0] / twins[twins > 0]) < chance + _LEAST_AGREEMENT * (1 - chance):
         return None
-    excess = pairs * rows**2 / 2 / (_equal_pairs(np.sort(hashes[0])) * _equal_pairs(np.sort(hashes[1])))
-    is_plain = excess > (4 if agreement > 0.9 else 100)
-    if not is_plain and (X.all_ones or agreement < 0.9):
-        return None
+    # By chance, rows are equal about as often as their left halves are, times their right halves.
+    expected = _others(hashes[0]) * _others(hashes[1]) / rows
+    is_plain = (_others(whole) / (1 + expected)).sum() > _LEAST_EXCESS * (expected / (1 + expected)).sum()
     _, firsts, groups = np.unique(whole, return_index=True, return_inverse=True)
     # Numbered by their first rows, so that no fold depends on a hash.
     return firsts.argsort().argsort()[groups] if is_plain or _has_fine_column(X, np.sort(firsts)) else None

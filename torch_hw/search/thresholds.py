@@ -46,8 +46,10 @@ def choose_cuts(
     ranks = np.unique(
         (len(scores) - 1) * (1 - np.cos(np.linspace(0, np.pi, min(_MOST_CUTS, 2 * len(scores))))) // 2
     ).astype(int)
-    above = np.searchsorted(ordered, ordered[ranks], "right")
-    cuts = np.unique(np.append((ordered[above - 1] + np.append(ordered, ordered[-1] + 1)[above]) / 2, ordered[0] - 0.5))
+    above = np.unique(np.append(0, np.searchsorted(ordered, ordered[ranks], "right")))
+    padded = np.concatenate([ordered[:1] - 1, ordered, ordered[-1:] + 1])
+    lower, upper = padded[above], padded[above + 1]
+    cuts = (lower + upper) / 2
     count = int(blocks.max()) + 1
     cells = (blocks * 2 + labels) * (len(cuts) + 1) + np.searchsorted(cuts, scores)
     below = np.bincount(cells, weights, count * 2 * (len(cuts) + 1)).reshape(count, 2, -1).cumsum(2, float)
@@ -57,5 +59,9 @@ def choose_cuts(
     predicted = np.stack([negative.sum(1), (actual - negative).sum(1)], 1)
     judge = metric if metric.name in OF_LABELS else Metric(_JUDGES.get(metric.name, "accuracy"), 2, metric.positive)
     values = np.nan_to_num(judge.from_counts(hits, predicted, actual), nan=-1).round(12)
-    chosen = np.array([cuts[best[len(best) // 2]] for best in (np.flatnonzero(row == row.max()) for row in values)])
+    chosen = np.empty(len(values))
+    for block, row in enumerate(values):  # the middle of a stretch of equally good cuts
+        best = np.flatnonzero(row == row.max())
+        stretch = max(np.split(best, np.flatnonzero(np.diff(best) > 1) + 1), key=len)
+        chosen[block] = (lower[stretch[0]] + upper[stretch[-1]]) / 2
     return Cuts(chosen[blocks], float(chosen[-1]))

@@ -33,7 +33,7 @@ class Tiles(NamedTuple):
     state: Floats
     vectors: Floats
     lags: Floats  # no rows, unless the rule averages
-    costs: Floats | None  # a row for each class
+    costs: Floats  # a row for each class, if they have weights
 
 
 class Update(NamedTuple):
@@ -62,8 +62,8 @@ class TileSet:
         sizes = (ABSORBED + 1, rows, rows if lanes.rule.averaged else 0)
         state, vectors, lags = (runtime.zeros(len(numbers), size, numbers.shape[1]).numpy() for size in sizes)
         fold, C = table.fold[numbers], table.C[numbers]
-        costs = lanes.class_weights
-        self.tiles = Tiles(state, vectors, lags, None if costs is None else costs[fold].mT.astype(state.dtype, "C"))
+        costs = np.zeros((lanes.folds, 0)) if lanes.class_weights is None else lanes.class_weights
+        self.tiles = Tiles(state, vectors, lags, costs[fold].mT.astype(state.dtype, "C"))
         with np.errstate(over="ignore"):
             state[:, PENALTY], state[:, PUSH], state[:, FOLD], state[:, POSITIVE] = (
                 C,
@@ -81,13 +81,8 @@ def update_of(rule: Rule, averages: bool, intercept: float | None = None) -> Upd
 
 
 @inline
-def _row_or_none(array: Values, at: int) -> Values:
-    return None if array is None else array[at]
-
-
-@inline
 def tile_at(tiles: Tiles, at: int) -> Tiles:
-    return Tiles(tiles.state[at], tiles.vectors[at], tiles.lags[at], _row_or_none(tiles.costs, at))
+    return Tiles(tiles.state[at], tiles.vectors[at], tiles.lags[at], tiles.costs[at])
 
 
 @inline
@@ -108,11 +103,6 @@ def shared_fold(state: Floats) -> float:
 @inline
 def weight_of(row_weights: Values, row: int) -> float:
     return np.float32(1) if row_weights is None else row_weights[row]  # type: ignore[return-value]
-
-
-@inline
-def _with_cost(push: Vec, costs: Values, label: int, lanes: Width) -> Vec:
-    return push if costs is None else push * simd.load(costs, label * len(lanes), lanes)
 
 
 @jit
@@ -162,7 +152,9 @@ def visit(
 
     # The step is worked out apart from the margin, so that the divisions overlap the products.
     y = simd.where(_get(state, POSITIVE, lanes) != label, simd.full(state, -1, lanes), 1)
-    push = _with_cost(rate * _get(state, PUSH, lanes) * y * row_weight, tile.costs, label, lanes)
+    push = rate * _get(state, PUSH, lanes) * y * row_weight
+    if len(tile.costs):
+        push = push * _get(tile.costs, label, lanes)
     misses = ((sums + _get(state, BIAS, lanes)) * (scale * y) <= update.margin) & (push != 0)
     moves, step = simd.any_set(misses), simd.where(misses, push / shrunk, 0)
     if moves:

@@ -37,7 +37,7 @@ def train(gram: Gram, lanes: Lanes, schedule: Schedule, runtime: Runtime, scan: 
                 state.addcmul_(state, found.lost, value=-1)
                 bias.addcmul_(bias, found.lost, value=-1).add_(found.taken.sum(2, keepdim=True), alpha=rule.intercept)
             else:
-                total.add_(found.taken.count_nonzero(2))
+                total.add_((found.taken != 0).sum(2))
             coefficients.index_add_(2, rows, found.taken)
             gram.add_scores(scores, rows, found.taken)
 

@@ -58,7 +58,7 @@ class _Batch:
 
     def step(self, order: Tensor, averages: bool) -> None:
         rows, visits = self.lanes.visit(order[self.order_of_group])
-        parts = [matrix.take(own) for matrix, own in zip(self.rows, rows.view(self.count, -1))]
+        parts = [matrix.take(own) for matrix, own in zip(self.rows, rows.reshape(self.count, -1))]
         values = (torch.cat(parts) if self.count > 1 else parts[0]).unflatten(0, rows.shape)
         if self.scaling:
             shift, factor, low, high = self.scaling

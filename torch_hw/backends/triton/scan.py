@@ -44,7 +44,7 @@ def scan_kernel(  # type: ignore[no-untyped-def]
     y, step = tl.load(ys + table + visit), tl.load(steps + table + visit)
     a, mean = tl.zeros_like(m), tl.zeros_like(m)
     shrunk, held = tl.zeros([LANES, 1], m.dtype), tl.zeros([LANES, 1], m.dtype)
-    for j in tl.static_range(BLOCK):  # unrolled, so that no load waits for the visit before
+    for j in tl.range(BLOCK, loop_unroll_factor=8):  # so that loads need not wait for the visit before
         u = tl.sum(tl.where((visit == j) & (y * m <= MARGIN), step, 0), 1, keep_dims=True)
         rate = tl.load(rates + table + j)
         m = m - m * rate + tl.load(gram + group * gram_stride + j * BLOCK + visit) * u
