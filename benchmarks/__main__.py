@@ -16,7 +16,7 @@ from benchmarks.timing import Table
 
 # Each is imported when it runs, so that `gpu` needs none of the peers.
 SECTIONS = ("accuracy", "targets", "reading", "shapes", "scripts", "growth", "gpu")
-PACKAGES = ("torch", "numba", "scikit-learn", "liblinear-official", "lightgbm", "snapml", "flaml", "pandas", "polars", "triton")
+PACKAGES = ("torch", "numba", "scikit-learn", "liblinear-official", "lightgbm", "flaml", "pandas", "polars", "triton")
 
 
 def machine() -> str:
@@ -30,7 +30,9 @@ def machine() -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description="Time torch_hw and its peers in one run.")
-    parser.add_argument("folder", nargs="?", type=Path, help="holds a9a, a9a.t, badges/ and suite/ (default: generated data)")
+    parser.add_argument(
+        "folder", nargs="?", type=Path, help="holds a9a, a9a.t, badges/ and suite/ (default: generated data)"
+    )
     parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS), help="the sections to run")
     parser.add_argument("--match", default="", metavar="REGEX", help="run only the jobs whose name matches")
     args = parser.parse_args()

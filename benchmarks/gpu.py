@@ -16,7 +16,11 @@ _GAMMAS = {"gamma": [0.001, 0.003, 0.01, 0.03]}
 _TEXTBOOK = {"C": np.geomspace(1, 1e4, 6), "rho0": np.geomspace(1e-9, 1e-6, 6)}
 # The search, its data, and on an H100 the most seconds or the least ratio wanted.
 _JOBS = {
-    "SVM, 3,600 lanes, 60,000 x 784, unscaled": (GridSearch(LinearSVM(scale="none"), _TEXTBOOK, refit=False), _IMAGES, "1 s"),
+    "SVM, 3,600 lanes, 60,000 x 784, unscaled": (
+        GridSearch(LinearSVM(scale="none"), _TEXTBOOK, refit=False),
+        _IMAGES,
+        "1 s",
+    ),
     "SVM, those lanes, scaled in each fold, and the refit": (GridSearch(LinearSVM(), _TEXTBOOK), _IMAGES, None),
     "SVM, default search, 60,000 x 784, 10 classes": (GridSearch(LinearSVM()), _IMAGES, None),
     "kernel SVM, 4 gammas x 5 folds, 50,000 x 100": (GridSearch(KernelSVM(), _GAMMAS, 5), _POINTS, "20x"),
@@ -31,14 +35,25 @@ def _is_right(table: Table) -> bool:
     right, kinds = True, (LinearSVM, KernelSVM, KernelPerceptron, NaiveBayes, partial(TreeEnsembleSVM, 5, 4))
     for kind in kinds if table.wants("checks") else ():
         errors = []
-        for (X, y, _, _) in dense(600, 20, 3), words(600, 300, 10):
+        for X, y, _, _ in dense(600, 20, 3), words(600, 300, 10):
             settings = {"dtype": "float64"} | ({"epochs": 2} if "epochs" in kind().get_params() else {})
-            fits = [kind(**settings, **how).fit(X[:100], y[:100]) for how in ({"device": "cuda"}, {"backend": "reference"})]
+            fits = [
+                kind(**settings, **how).fit(X[:100], y[:100]) for how in ({"device": "cuda"}, {"backend": "reference"})
+            ]
             errors.append(abs(fits[0].decision_function(X[:100]) - fits[1].decision_function(X[:100])).max())
-            tables = [GridSearch(kind(**settings, device=device), cv=3, scoring="roc_auc").fit(X, y).cv_results_ for device in ("cuda", "cpu")]
+            tables = [
+                GridSearch(kind(**settings, device=device), cv=3, scoring="roc_auc").fit(X, y).cv_results_
+                for device in ("cuda", "cpu")
+            ]
             errors.append(abs(tables[0]["mean_test_score"] - tables[1]["mean_test_score"]).max())
         right &= (holds := max(errors) < 1e-3)
-        table.row({"Learner": type(fits[0]).__name__, "Largest difference": f"{max(errors):.0e}", "Goal": verdict("1e-3", holds)})
+        table.row(
+            {
+                "Learner": type(fits[0]).__name__,
+                "Largest difference": f"{max(errors):.0e}",
+                "Goal": verdict("1e-3", holds),
+            }
+        )
     return right
 
 
@@ -60,7 +75,9 @@ def run(files: Files, table: Table) -> None:
             data = make()
             _search(search, data, "cuda")
             _search(search, data.first(2000), "cpu")
-            (gpu, gpu_score), (cpu, cpu_score) = (best_time(partial(_search, search, data, d), 2) for d in ("cuda", "cpu"))
+            (gpu, gpu_score), (cpu, cpu_score) = (
+                best_time(partial(_search, search, data, d), 2) for d in ("cuda", "cpu")
+            )
             met = goal and (gpu < float(goal[:-1]) if goal.endswith("s") else cpu / gpu >= float(goal[:-1]))
             table.row(
                 {

@@ -1,17 +1,14 @@
 """Time and peak memory at ten times the rows. Each job has its own process. Needs Linux."""
 
 import logging
-import re
-import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
-from pathlib import Path
 from typing import Any
 
 from benchmarks.datasets import Files, census, dense, words
-from benchmarks.timing import Table, duration, verdict
-from torch_hw import GridSearch, KernelPerceptron, LinearSVM, NaiveBayes, TreeEnsembleSVM
+from benchmarks.timing import Table, duration, peak_of, verdict
+from torch_hw import AutoClassifier, GridSearch, KernelPerceptron, KernelSVM, LinearSVM, NaiveBayes, TreeEnsembleSVM
 
 _BUDGET = 2 * 10**9
 _SPARSE = partial(words, columns=100_000)
@@ -19,13 +16,11 @@ _JOBS = {
     "SVM search, sparse, 50 values a row": (GridSearch(LinearSVM()), _SPARSE, 1_000_000),
     "SVM search, dense, 20 columns": (GridSearch(LinearSVM()), partial(dense, columns=20), 1_000_000),
     "naive Bayes search, sparse, 50 values a row": (GridSearch(NaiveBayes()), _SPARSE, 1_000_000),
+    "AutoClassifier, dense, 20 columns": (AutoClassifier(), partial(dense, columns=20), 1_000_000),
+    "kernel SVM search, dense, 20 columns": (GridSearch(KernelSVM()), partial(dense, columns=20), 30_000),
     "ensemble fit, indicators": (TreeEnsembleSVM(), census, 1_000_000),
     "perceptron fit, indicators": (KernelPerceptron(), census, 100_000),
 }
-
-
-def _memory(field: str) -> int:
-    return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 
 def _measure(model: Any, make: Any, rows: int) -> tuple[float, int, int]:
@@ -34,11 +29,8 @@ def _measure(model: Any, make: Any, rows: int) -> tuple[float, int, int]:
     getattr(model, "estimator", model).set_params(device="cpu", memory_budget=_BUDGET)
     X, y, _, _ = make(rows)
     model.fit(X[:2000], y[:2000])
-    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-    before, started = _memory("VmRSS"), time.perf_counter()
-    model.fit(X, y)
     size = sum(part.nbytes for part in ((X.data, X.indices, X.indptr) if hasattr(X, "indptr") else (X,)))
-    return time.perf_counter() - started, _memory("VmHWM") - before, size
+    return *peak_of(partial(model.fit, X, y)), size
 
 
 def run(files: Files, table: Table) -> None:

@@ -11,7 +11,8 @@ from sklearn.naive_bayes import BernoulliNB
 from sklearn.svm import SVC
 
 from benchmarks.datasets import Split
-from benchmarks.peers import THREADS, sgd
+from benchmarks.peers import sgd
+from benchmarks.timing import THREADS
 from torch_hw.learners.ensemble import CLASSIC_DEPTHS
 from torch_hw.report.study import FOLDS, REFIT_EPOCHS, TEXTBOOK_AXES
 

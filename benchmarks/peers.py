@@ -9,8 +9,6 @@ import lightgbm
 import numpy as np
 import readsparse
 import scipy.sparse as sp
-import snapml
-import torch
 from liblinear import liblinearutil
 from libsvm import svmutil
 from sklearn.base import clone
@@ -20,9 +18,7 @@ from sklearn.linear_model import SGDClassifier
 from sklearn.model_selection import GridSearchCV, LeaveOneOut, StratifiedKFold
 
 from benchmarks.datasets import Split
-from benchmarks.timing import Entry
-
-THREADS = torch.get_num_threads()
+from benchmarks.timing import THREADS, Entry
 
 
 def sgd(**settings: Any) -> Any:
@@ -30,7 +26,7 @@ def sgd(**settings: Any) -> Any:
 
 
 def sgd_grid(X: Any, alphas: int, rates: int) -> dict[str, list[Any]]:
-    """The same range of regularisation and of first steps as the product's default grid."""
+    """The same range of regularisation and of first steps as the product's textbook grid."""
     q = 1 + float((X.multiply(X) if sp.issparse(X) else X * X).sum()) / X.shape[0]
     return {
         "alpha": (q / np.geomspace(10, max(1e5, 100 * X.shape[0]), alphas)).tolist(),
@@ -56,16 +52,6 @@ def lightgbm_forest(depth: int) -> Any:
         n_jobs=THREADS,
         verbose=-1,
     )
-
-
-def snap_forest(depth: int) -> Any:
-    return snapml.RandomForestClassifier(
-        n_estimators=100, max_depth=depth, max_features=None, use_histograms=True, n_jobs=THREADS, random_state=0
-    )
-
-
-def snap_svm() -> Any:
-    return snapml.SupportVectorMachine(max_iter=10, fit_intercept=True, n_jobs=THREADS)
 
 
 class Compiled:

@@ -14,7 +14,7 @@ from sklearn.svm import SVC
 
 from benchmarks import peers
 from benchmarks.datasets import Files
-from benchmarks.timing import Entry, Table, best_time, duration, verdict
+from benchmarks.timing import THREADS, Entry, Table, best_time, duration, verdict
 from torch_hw import save_libsvm
 
 _ROOT = Path(__file__).parent.parent
@@ -46,14 +46,15 @@ def run(files: Files, table: Table) -> None:
     whole, some, a9a = files.folder / "a9a", files.scratch / "some", files.a9a.first(8000)
     save_libsvm(some, a9a.X[:, :122], a9a.y)
     contests = {
-        "svm": (whole, peers.sgd(), peers.sgd_grid(files.a9a.X, 6, 6), []),
+        "svm": (whole, peers.sgd(), peers.sgd_grid(files.a9a.X, 4, 4), []),
+        "kernel-svm": (some, SVC(), {"gamma": [0.03, 0.1]}, ["--gamma", 0.03, 0.1]),
         "perceptron": (some, SVC(), {"gamma": [0.03, 0.1]}, ["--gamma", 0.03, 0.1]),
         "bayes": (whole, BernoulliNB(), {"alpha": [0.1, 1, 10]}, ["--alpha", 0.1, 1, 10]),
         "ensemble": (whole, peers.forest(8), {"max_depth": [4, 8]}, ["--max-depth", 4, 8, "-C", 100, "--rho0", 1e-5]),
     }
     for name, (data, model, grid, flags) in contests.items():
         job = f"--model {name}, {'8,000 rows of ' * (data == some)}{files.a9a_name}"
-        theirs = peer(GridSearchCV(model, grid, cv=10, n_jobs=peers.THREADS), data)
+        theirs = peer(GridSearchCV(model, grid, cv=10, n_jobs=THREADS), data)
         table.race(f"cv.py {job}", entry(_ROOT / "cv.py", data, "--model", name, *flags), theirs)
         table.race(f"train.py {job}", entry(_ROOT / "train.py", data, "--model", name), peer(model, data))
         if table.wants(f"predict {job}"):

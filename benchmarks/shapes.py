@@ -9,19 +9,24 @@ from typing import Any, NamedTuple
 
 import joblib
 import numpy as np
-import pandas as pd
 import scipy.sparse as sp
 from sklearn.naive_bayes import GaussianNB, MultinomialNB
 from sklearn.svm import SVC
 
 from benchmarks import peers
 from benchmarks.datasets import Files, Split, dense, words
-from benchmarks.targets import searching
+from benchmarks.targets import searching, textbook_grid
 from benchmarks.timing import Entry, Table
-from torch_hw import KernelPerceptron, LinearSVM, NaiveBayes, TreeEnsembleSVM, load_libsvm, load_model, save_libsvm
-from torch_hw.data.options import TableOptions
-from torch_hw.data.reading import read_training
-from torch_hw.data.source import Source
+from torch_hw import (
+    KernelPerceptron,
+    KernelSVM,
+    LinearSVM,
+    NaiveBayes,
+    TreeEnsembleSVM,
+    load_libsvm,
+    load_model,
+    save_libsvm,
+)
 
 SHAPES: dict[str, Callable[[], Split]] = {
     "200 x 20": partial(dense, 200, 20),
@@ -41,16 +46,16 @@ class Contest(NamedTuple):
 def _svm(data: Split) -> Contest:
     def grids(count: int) -> tuple[Any, Any]:
         theirs = peers.sgd_grid(data.X, count, 1)
-        return {"C": [1 / alpha for alpha in theirs["alpha"]]}, theirs
+        return textbook_grid(theirs), theirs
 
     rivals = {"SGDClassifier": peers.sgd(), "LIBLINEAR": peers.Compiled("-s 2 -B 1")}
-    return Contest(LinearSVM(), rivals | {"Snap ML": peers.snap_svm()}, grids)
+    return Contest(LinearSVM(epochs=10), rivals, grids)
 
 
-def _perceptron(data: Split) -> Contest:
+def _kernel(kind: Any, data: Split) -> Contest:
     gamma = 1.0 if sp.issparse(data.X) else 1 / data.X.shape[1]
     rivals = {"SVC": SVC(gamma=gamma), "LIBSVM": peers.Compiled(f"-g {gamma}", kernel=True)}
-    return Contest(KernelPerceptron(), rivals, lambda count: ({"gamma": gamma * np.geomspace(0.1, 10, count)},) * 2)
+    return Contest(kind(), rivals, lambda count: ({"gamma": gamma * np.geomspace(0.1, 10, count)},) * 2)
 
 
 def _bayes(data: Split) -> Contest:
@@ -64,16 +69,20 @@ def _trees(data: Split) -> int:
 
 def _ensemble(data: Split) -> Contest:
     rivals = {"scikit-learn": peers.forest(8), "LightGBM": peers.lightgbm_forest(8)}
-    rivals |= {} if sp.issparse(data.X) else {"Snap ML": peers.snap_forest(8)}
     trees = _trees(data)
     rivals = {name: model.set_params(n_estimators=trees) for name, model in rivals.items()}
-    return Contest(TreeEnsembleSVM(trees), rivals, lambda count: ({"max_depth": list(range(1, count + 1))},) * 2)
+    return Contest(
+        TreeEnsembleSVM(trees, 8, max_features="all", splitter="best", epochs=10),
+        rivals,
+        lambda count: ({"max_depth": list(range(1, count + 1))},) * 2,
+    )
 
 
 # Kernels and the peers' forests would take hours on the largest shapes.
 LEARNERS = {
     "SVM": (_svm, 10**6),
-    "perceptron": (_perceptron, 10_000),
+    "kernel SVM": (partial(_kernel, KernelSVM), 10_000),
+    "perceptron": (partial(_kernel, KernelPerceptron), 10_000),
     "naive Bayes": (_bayes, 10**6),
     "ensemble": (_ensemble, 100_000),
 }
@@ -125,10 +134,6 @@ def _reading(shape: str, data: Split, scratch: Path, table: Table) -> None:
     if table.wants(job := f"read libSVM, {shape}"):
         save_libsvm(path := scratch / "rows", data.X.astype(np.float64), data.y)
         table.race(job, Entry(partial(load_libsvm, path)), peers.readers(path))
-    if table.wants(job := f"read CSV, {shape}") and not sp.issparse(data.X):
-        pd.DataFrame(data.X).add_prefix("x").assign(label=data.y).to_csv(path := scratch / "rows.csv", index=False)
-        ours = Entry(lambda: read_training(Source(path), "float32", options=TableOptions("label")))
-        table.race(job, ours, {"pandas": Entry(partial(pd.read_csv, path))})
 
 
 def run(files: Files, table: Table) -> None:

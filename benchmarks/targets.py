@@ -8,21 +8,25 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from sklearn.inspection import permutation_importance
 from sklearn.naive_bayes import BernoulliNB
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 from benchmarks import peer_study, peers
-from benchmarks.datasets import Files, Split, dense
-from benchmarks.timing import Entry, Table
-from torch_hw import GridSearch, KernelPerceptron, LinearSVM, NaiveBayes, load_badges, load_libsvm
+from benchmarks.datasets import Files, Split, dense, words
+from benchmarks.timing import THREADS, Entry, Table
+from torch_hw import GridSearch, KernelPerceptron, KernelSVM, LinearSVM, NaiveBayes, load_badges, load_libsvm
+from torch_hw.backends import choose_backend
 from torch_hw.cli.main import main
 from torch_hw.data.matrix import as_matrix
-from torch_hw.features.growing import grow
-from torch_hw.learners.model import runtime_on
-from torch_hw.learners.options import Settings
-from torch_hw.runtime.context import CPU
+from torch_hw.report import explanations
+from torch_hw.runtime.devices import CPU
+from torch_hw.runtime.memory import Budget
+from torch_hw.search.metrics import Metric
+from torch_hw.trees.growing import entropy_table, grow
+from torch_hw.trees.nodes import Growth
 
 
 def searching(model: Any, grid: Any, data: Split, folds: Any = 10) -> Entry:
@@ -30,17 +34,25 @@ def searching(model: Any, grid: Any, data: Split, folds: Any = 10) -> Entry:
     return Entry(lambda: search.fit(data.X, data.y), lambda fitted: fitted.best_score_)
 
 
+def textbook_grid(theirs: dict[str, list[Any]]) -> list[dict[str, Any]]:
+    """The candidates of a `peers.sgd_grid`. Each gives rho0, and so has the textbook's ten epochs."""
+    return [{"C": [1 / alpha], "rho0": [step * alpha for step in theirs["eta0"]]} for alpha in theirs["alpha"]]
+
+
 def _svm(files: Files, badges: Split, table: Table) -> None:
     a9a, name, wide = files.a9a, files.a9a_name, dense(5000, 512)
-    for job, data, goal in (name, a9a, 100), ("badges", badges, 100), ("dense 5,000 x 512", wide, 30):
-        theirs = peers.searching(peers.sgd(), peers.sgd_grid(data.X, 6, 6), data)
-        table.race(
-            f"SVM, 36 candidates x 10 folds, {job}", searching(LinearSVM(scale="none"), None, data), theirs, goal
+    jobs = (name, a9a, 150), ("badges", badges, 100), ("dense 5,000 x 512", wide, 30)
+    for job, data, goal in *jobs, ("sparse 15,000 x 300,000", words(15_000, 300_000), 40):
+        grid = peers.sgd_grid(data.X, 6, 6)
+        ours, theirs = (
+            searching(LinearSVM(scale="none"), textbook_grid(grid), data),
+            peers.searching(peers.sgd(), grid, data),
         )
-    pipeline = Pipeline([("scale", StandardScaler()), ("sgd", peers.sgd())])
-    grid = {f"sgd__{axis}": values for axis, values in peers.sgd_grid(wide.X, 6, 6).items()}
-    ours = searching(LinearSVM(scale="standard"), None, wide)
-    table.race("SVM, that dense grid, standardised in each fold", ours, peers.searching(pipeline, grid, wide), 20)
+        table.race(f"SVM, 36 candidates x 10 folds, {job}", ours, theirs, goal)
+    pipeline, grid = Pipeline([("scale", StandardScaler()), ("sgd", peers.sgd())]), peers.sgd_grid(wide.X, 6, 6)
+    ours = searching(LinearSVM(scale="standard"), textbook_grid(grid), wide)
+    theirs = peers.searching(pipeline, {f"sgd__{axis}": values for axis, values in grid.items()}, wide)
+    table.race("SVM, that dense grid, standardised in each fold", ours, theirs, 20)
     liblinear = Entry(partial(peers.Compiled("-C -s 2 -v 10").fit, a9a.X, a9a.y), lambda fitted: fitted.result[2])
     ours = searching(LinearSVM(), None, a9a)
     table.race(f"SVM, default search, {name}", ours, {"LIBLINEAR -C -s 2 -v 10": liblinear}, 10)
@@ -58,7 +70,7 @@ def _perceptron_and_bayes(files: Files, table: Table) -> None:
     table.race(f"perceptron, 4 gammas x 5 folds, 8,000 rows of {name}", ours, theirs, 20)
     alphas = {"alpha": np.geomspace(0.001, 30, 10)}
     theirs = peers.searching(BernoulliNB(), alphas, a9a)
-    table.race(f"naive Bayes, 10 alphas x 10 folds, {name}", searching(NaiveBayes(), alphas, a9a), theirs, 50)
+    table.race(f"naive Bayes, 10 alphas x 10 folds, {name}", searching(NaiveBayes(), alphas, a9a), theirs, 200)
 
     def fit_and_predict(model: Any) -> Entry:
         return Entry(lambda: a9a.accuracy(model.fit(a9a.X, a9a.y)), float)
@@ -67,14 +79,50 @@ def _perceptron_and_bayes(files: Files, table: Table) -> None:
     table.race(f"naive Bayes, fit and predict, {name}", fit_and_predict(NaiveBayes()), theirs, 2)
 
 
+def _kernels(table: Table) -> None:
+    data, gammas = dense(5000, 40), {"gamma": [0.003, 0.01, 0.03, 0.1]}
+    pipeline = Pipeline([("scale", StandardScaler()), ("svc", SVC())])
+    theirs = peers.searching(pipeline, {"svc__gamma": gammas["gamma"]}, data)
+    for name, kind in ("kernel SVM", KernelSVM), ("perceptron", KernelPerceptron):
+        ours = searching(kind(scale="standard"), gammas, data)
+        table.race(f"{name}, 4 gammas x 10 folds, standardised 5,000 x 40", ours, theirs, 30)
+
+
+def _importance(table: Table) -> None:
+    if table.wants(job := "permutation importance, 20 columns of 5,000 rows"):
+        data = dense(5000, 20, test_rows=5000)
+        ours, theirs = KernelSVM().fit(data.X, data.y), SVC().fit(data.X, data.y)
+        metric = Metric("accuracy", 2, 1)
+        peer = Entry(
+            partial(permutation_importance, theirs, data.X_test, data.y_test, n_repeats=1, n_jobs=THREADS), share=0.2
+        )
+        table.race(
+            job,
+            Entry(
+                partial(
+                    explanations.permutation_importance,
+                    ours.model_,
+                    as_matrix(data.X_test, "float32"),
+                    data.y_test,
+                    metric,
+                    5,
+                    0,
+                )
+            ),
+            {"SVC": peer},
+            3,
+        )
+
+
 def _trees(name: str, data: Split, depth: int, goals: tuple[float, float], table: Table) -> None:
-    runtime, labels = runtime_on(CPU, Settings()), np.unique(data.y, return_inverse=True)[1].astype(np.int32)
+    backend, labels = choose_backend("auto", CPU, "float32", Budget.of(CPU)), np.unique(data.y, return_inverse=True)[1]
+    growth = Growth(labels.astype(np.int32), None, entropy_table(len(labels)), depth, 1.0, False, 0)
 
     def grown() -> Any:
-        return grow(as_matrix(data.X, "float32"), labels, 2, 100, depth, 0, runtime)
+        return grow(as_matrix(data.X, "float32"), 2, 100, growth, backend)[0]
 
     def vote(forest: Any) -> float:
-        votes = forest.vote(as_matrix(data.X_test, "float32"), [depth], runtime)[0].numpy()
+        votes = backend.votes(forest, as_matrix(data.X_test, "float32"), [depth])[0].numpy()
         return float(np.mean(np.unique(data.y)[(votes.sum(1) > 50).astype(int)] == data.y_test))
 
     rows = data if isinstance(data.X, np.ndarray) else data._replace(X=data.X.toarray(), X_test=data.X_test.toarray())
@@ -91,7 +139,7 @@ def _study(files: Files, badges: Split, table: Table) -> None:
     def ours() -> float:
         shutil.rmtree(out := files.scratch / "study", ignore_errors=True)
         with redirect_stdout(io.StringIO()) as printed:
-            main(["study", str(files.folder / "badges"), "--out", str(out), "--no-plot", "--json"])
+            main(["study", str(files.folder / "badges"), "--out", str(out), "--seeds", "1", "--no-plot", "--json"])
         return json.loads(printed.getvalue())["svm"]["test_accuracy"]
 
     rows = badges._replace(X=badges.X.toarray(), X_test=badges.X_test.toarray())
@@ -104,6 +152,8 @@ def run(files: Files, table: Table) -> None:
     badges = Split(*train, *test)
     _svm(files, badges, table)
     _perceptron_and_bayes(files, table)
+    _kernels(table)
+    _importance(table)
     for depth in 8, 20:
         _trees(files.a9a_name, files.a9a, depth, (20, 4), table)
     _trees("dense 20,000 x 20", dense(20_000, 20, test_rows=20_000), 8, (2, 2), table)

@@ -4,8 +4,12 @@ import gc
 import re
 import time
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
+import torch
+
+THREADS = torch.get_num_threads()
 _ENOUGH_SECONDS, _MOST_RUNS, _SLOW_SECONDS = 1.0, 200, 2.0
 
 
@@ -29,6 +33,18 @@ def best_time(call: Callable[[], Any], least_runs: int = 3) -> tuple[float, Any]
         if len(times) >= least_runs and min(times) > _SLOW_SECONDS:
             break
     return min(times), result
+
+
+def _memory(field: str) -> int:
+    return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+
+def peak_of(call: Callable[[], Any]) -> tuple[float, int]:
+    """Seconds, and the peak of memory beyond what the process held before."""
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    before, started = _memory("VmRSS"), time.perf_counter()
+    call()
+    return time.perf_counter() - started, _memory("VmHWM") - before
 
 
 def duration(seconds: float) -> str:

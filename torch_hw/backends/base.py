@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, TypeVar
+from typing import TYPE_CHECKING, ClassVar
 
 from torch import Tensor
 
@@ -17,9 +17,6 @@ from torch_hw.trees.forest import Forest
 if TYPE_CHECKING:
     from torch_hw.backends.gram import Gram
     from torch_hw.backends.points import Points
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -76,6 +73,8 @@ class Backend(Runtime, ABC):
     def votes(self, forest: Forest, X: Matrix, depths: Sequence[int]) -> Tensor:
         """Each tree's class for each float32 row, at each of the rising `depths`: int16 [depths, rows, trees]."""
 
-    def each(self, function: Callable[[Item], Result], items: Sequence[Item], work: float) -> list[Result]:
+    def each[Item, Result](
+        self, function: Callable[[Item], Result], items: Sequence[Item], work: float
+    ) -> list[Result]:
         """`function` of independent items, which take about `work` simple operations in all."""
         return [function(item) for item in items]

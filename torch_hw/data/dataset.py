@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +12,6 @@ from torch_hw.data.matrix import Matrix
 from torch_hw.runtime.errors import InputError
 
 MOST_ROWS = 2**31 - 1
-Value = TypeVar("Value")
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +43,7 @@ class Dataset:
     def outputs(self) -> int:
         return output_count(len(self.classes))
 
-    def remember(self, key: Hashable, measure: Callable[[], Value]) -> Value:
+    def remember[Value](self, key: Hashable, measure: Callable[[], Value]) -> Value:
         """Something about these rows that is worked out only once."""
         if key not in self._memo:
             self._memo[key] = measure()

@@ -121,7 +121,7 @@ def _auto(data: Dataset, stats: ColumnStats, scaling: Scaling) -> tuple[Floats, 
     square = stats.variance + (stats.mean - shift) ** 2
     # Its size is between its deviation, which would blow rare values up, and that of its other values.
     size = np.sqrt(
-        square / np.where(full | ((shift == 0) & (stats.pivot != 0)), 1, np.maximum(stats.moved, 1e-12) ** POWER)
+        square / np.where(full | ((shift == 0) & (stats.pivot != 0)), 1, np.maximum(stats.moved, 1e-12) ** 0.5)
     )
     if has_unit_rows(data) or _share_a_unit(stats, measured):
         size = np.full_like(size, np.sqrt(square[measured].mean()) if measured.any() else 1)
@@ -132,13 +132,7 @@ def _auto(data: Dataset, stats: ColumnStats, scaling: Scaling) -> tuple[Floats, 
     return np.where(constant, stats.pivot, shift), np.where(constant, np.inf, size)
 
 
-POWER = 0.5
-
-
 def _share_a_unit(stats: ColumnStats, measured: Bools) -> bool:
     """Whether most measurements fill exactly one range, which holds all the others, as pixels do."""
     low, high = stats.low[measured], stats.high[measured]
-    return len(low) >= _FEWEST_SHARING and np.mean((low == low.min()) & (high == high.max())) > 0.5 and SHARE
-
-
-SHARE = True
+    return len(low) >= _FEWEST_SHARING and np.mean((low == low.min()) & (high == high.max())) > 0.5

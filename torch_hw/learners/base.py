@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple
 
 from torch import Tensor
 
@@ -14,7 +14,6 @@ from torch_hw.learners.options import Settings
 from torch_hw.modules.base import Fitted, Shape, Tensors
 from torch_hw.runtime.errors import InputError
 
-S = TypeVar("S", bound=Settings)
 Axes = dict[str, list[Any]]
 AXIS_SETTINGS = {"step": "rho0"}  # for an axis that is no setting, the setting that it decides
 
@@ -40,7 +39,7 @@ class Seconds(NamedTuple):
     gpu: float
 
 
-class Learner(ABC, Generic[S]):
+class Learner[S: Settings](ABC):
     """Scores are [rows, outputs]: one output for two classes, positive for the later one, else one a class."""
 
     name: ClassVar[str]

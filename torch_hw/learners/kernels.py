@@ -4,7 +4,7 @@ import copy
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor
@@ -50,9 +50,6 @@ class KernelSettings(options.Settings):
     coef0: float = options.option(1.0, options.FINITE, "the polynomial kernel's constant")
 
 
-S = TypeVar("S", bound=KernelSettings)
-
-
 def kernel_of(settings: KernelSettings) -> Kernel:
     """Without the settings that this kernel ignores, so that equal kernels are trained once."""
     if settings.kernel == "poly":
@@ -79,7 +76,7 @@ class Trained(NamedTuple):
     found: Expansions | None  # unless there are pairs
 
 
-class KernelLearner(Learner[S]):
+class KernelLearner[S: KernelSettings](Learner[S]):
     cure_for_divergence = "lower gamma or degree"
     ranks_share_folds = False
     most_rows = 250_000

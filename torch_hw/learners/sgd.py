@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -44,9 +44,6 @@ def has_pairs(settings: options.Settings, classes: int) -> bool:
     return classes > 2 and getattr(settings, "multiclass", None) == "ovo"
 
 
-S = TypeVar("S", bound=SgdSettings)
-
-
 class Rates(NamedTuple):
     """A learner's default run, in units in which a row's mean squared length q is 1."""
 
@@ -58,8 +55,7 @@ class Rates(NamedTuple):
 LINEAR = Rates((0.3, 3, 30, 300), (0.1, 0.3, 1, 3), (10, 1))
 
 
-def default_axes(settings: SgdSettings, rows: int, q: float, rates: Rates | None = None) -> Axes:
-    rates = rates or LINEAR
+def default_axes(settings: SgdSettings, rows: int, q: float, rates: Rates = LINEAR) -> Axes:
     axes = {"C": np.multiply(rates.C, max(rows, 100)), "step": np.array(rates.steps)}
     if not is_auto(settings.rho0) or settings.average is False:
         axes = {"C": np.geomspace(10, max(1e5, 100 * rows), 6), "step": np.geomspace(0.003, 1, 6)}
@@ -68,10 +64,9 @@ def default_axes(settings: SgdSettings, rows: int, q: float, rates: Rates | None
     return {name: [rounded(value / q) for value in values] for name, values in axes.items()}
 
 
-def resolve(
-    settings: S, point: dict[str, Any], data: Dataset, measure_q: Callable[[S], float], rates: Rates | None = None
+def resolve[S: SgdSettings](
+    settings: S, point: dict[str, Any], data: Dataset, measure_q: Callable[[S], float], rates: Rates = LINEAR
 ) -> S:
-    rates = rates or LINEAR
     settings = replace(settings, **{name: value for name, value in point.items() if name not in ("step", "rows")})
     rows, is_textbook = point.get("rows", len(data)), not is_auto(settings.rho0)
     if is_auto(settings.average):

@@ -19,8 +19,8 @@ def named_device(name: str | torch.device) -> torch.device:
         return CPU
     try:
         device = torch.device(name)
-    except (RuntimeError, TypeError):
-        raise InputError(f"device must be auto, cpu, cuda, cuda:N or mps, not {name!r}") from None
+    except (RuntimeError, TypeError) as error:
+        raise InputError(f"device must be auto, cpu, cuda, cuda:N or mps, not {name!r}") from error
     if device.type == "cpu":
         return CPU
     present = torch.accelerator.current_accelerator(check_available=True)

@@ -4,12 +4,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 from numba.core import caching, config, event
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Loops allocate nothing, so reference counting (_nrt) is off: it would cost two calls per array per helper.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
@@ -70,7 +68,7 @@ def _dispatcher(function: Callable[..., Any], **options: bool) -> Any:
         _compiler.on_end()
 
 
-def jit(function: Function) -> Function:
+def jit[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile on first use, without the GIL and without bounds checks: callers validate."""
     loop = _dispatcher(function)
     with suppress(RuntimeError):  # no folder to cache in, as in a read-only install with no home
@@ -78,7 +76,7 @@ def jit(function: Function) -> Function:
     return cast(Function, loop)
 
 
-def inline(function: Function) -> Function:
+def inline[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a helper that only other compiled loops call, and merge it into them."""
     return cast(Function, _dispatcher(function, forceinline=True, no_cpython_wrapper=True))
 

@@ -9,12 +9,8 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from functools import cache
-from typing import TypeVar
 
 import torch
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _WORTH_A_THREAD = 200_000  # simple operations; less than this finishes before a thread wakes
 _LONGEST_CALL = 50_000_000  # simple operations between two chances to answer Ctrl-C
@@ -44,7 +40,7 @@ def checkpoint() -> None:
         raise CancelledError
 
 
-def run(function: Callable[[Item], Result], items: Sequence[Item], work: float) -> list[Result]:
+def run[Item, Result](function: Callable[[Item], Result], items: Sequence[Item], work: float) -> list[Result]:
     """`function` of every item, in order. `work` estimates the total number of simple operations."""
     workers = min(count(), len(items)) if work > _WORTH_A_THREAD else 1
     if workers <= 1:
@@ -85,7 +81,7 @@ def spans(total: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, total)) for start in range(0, total, size)]
 
 
-def over_range(function: Callable[[int, int], Result], total: int, work: float) -> list[Result]:
+def over_range[Result](function: Callable[[int, int], Result], total: int, work: float) -> list[Result]:
     """`function(start, stop)` over pieces that cover 0..total, each short enough for Ctrl-C."""
     if work <= _WORTH_A_THREAD:
         return [function(0, total)]

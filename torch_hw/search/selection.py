@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -10,7 +9,6 @@ from torch_hw.runtime.arrays import Floats
 from torch_hw.search.metrics import OF_LABELS
 from torch_hw.search.task import Task
 
-Name = TypeVar("Name", bound=Hashable)
 TIE_DIGITS = 12  # means that agree this far are tied
 NEAR_ROWS, _MOST_NEAR = 2, 0.02  # a lead of so few rows says little
 _RANKING_DIGITS = 4
@@ -23,7 +21,7 @@ class _Contender:
     ranking: float | None = None
 
 
-class Contest(Generic[Name]):
+class Contest[Name: Hashable]:
     """Near-ties go to the better ranking of the held-out rows, then to the better mean, then to the simpler model."""
 
     def __init__(self, task: Task, complexity: Callable[[Name], tuple[float, ...]]) -> None:

@@ -49,15 +49,14 @@ def _parse(text: str, order: str | None) -> datetime | None:
     year += 0 if year > 99 else 2000 if year < 69 else 1900
     hour, zone = int(parts["H"] or 0), (parts["zone"] or "").replace(":", "").ljust(5, "0")
     hour = hour % 12 + 12 * (parts["half"] == "pm") if parts["half"] else hour
-    try:
+    with suppress(ValueError, OverflowError):
         ahead = timedelta(hours=int(zone[:3]), minutes=int(zone[0] + zone[3:]))
         month_number = int(month) if month.isdigit() else _MONTHS.index(month[:3]) + 1
         moment = datetime(
             year, month_number, int(day), hour, int(parts["M"] or 0), tzinfo=timezone(ahead) if ahead else UTC
         )
         return moment + timedelta(seconds=float(parts["S"] or 0))
-    except (ValueError, OverflowError):
-        return None
+    return None
 
 
 def _read(table: Table, name: str, order: str | None) -> np.ndarray:

@@ -1,0 +1,106 @@
+"""Test accuracy and time with defaults, on each table of a folder: three 60/40 splits, up to 5,000 training rows."""
+
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from flaml import AutoML
+from lightgbm import LGBMClassifier
+from sklearn.compose import make_column_selector, make_column_transformer
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV, train_test_split
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.svm import SVC
+
+from benchmarks.datasets import Files, Split
+from benchmarks.timing import THREADS, Table, duration, verdict
+from torch_hw import AutoClassifier, GridSearch, KernelPerceptron, KernelSVM, LinearSVM, NaiveBayes, TreeEnsembleSVM
+
+_SEEDS, _MOST_ROWS, _FLAML_SECONDS = 3, 5000, 20
+_RECIPE = ("logistic", "SVC", "forest", "LightGBM")
+
+
+def _svc(X: np.ndarray) -> GridSearchCV:
+    grid = {"C": [1, 10, 100], "gamma": np.array([0.1, 0.3, 1, 3]) / X.var(0).sum()}
+    return GridSearchCV(SVC(), grid, cv=3, n_jobs=THREADS)
+
+
+OURS: dict[str, Callable[[Any], Any]] = {
+    "AutoClassifier": lambda _: AutoClassifier(),
+    "linear SVM": lambda _: GridSearch(LinearSVM()),
+    "kernel SVM": lambda _: GridSearch(KernelSVM()),
+    "perceptron": lambda _: GridSearch(KernelPerceptron()),
+    "naive Bayes": lambda _: GridSearch(NaiveBayes()),
+    "ensemble": lambda _: GridSearch(TreeEnsembleSVM()),
+}
+PEERS: dict[str, Callable[[Any], Any]] = {
+    "logistic": lambda _: GridSearchCV(LogisticRegression(), {"C": np.logspace(-2, 2, 5)}, cv=3, n_jobs=THREADS),
+    "SVC": _svc,
+    "forest": lambda _: RandomForestClassifier(200, n_jobs=THREADS, random_state=0),
+    "LightGBM": lambda _: LGBMClassifier(n_jobs=THREADS, verbose=-1),
+    "FLAML": lambda _: AutoML(
+        task="classification", metric="accuracy", time_budget=_FLAML_SECONDS, n_jobs=1, verbose=0
+    ),
+}
+# Ours, the peers whose best it must pass, and by how many points.
+_GOALS = (
+    ("linear SVM", ["logistic"], 1),
+    ("kernel SVM", ["SVC"], -0.2),
+    ("ensemble", ["forest"], 0),
+    ("AutoClassifier", list(PEERS), 0.3),
+)
+
+
+def splits(path: Path) -> Iterator[Split]:
+    """The label is the last column."""
+    frame = pd.read_csv(path)
+    X, y = frame.iloc[:, :-1], pd.factorize(frame.iloc[:, -1], sort=True)[0]
+    rows = min(_MOST_ROWS, int(0.6 * len(y)))
+    for seed in range(_SEEDS):
+        train, test = train_test_split(np.arange(len(y)), train_size=rows, stratify=y, random_state=seed)
+        yield Split(X.iloc[train], y[train], X.iloc[test], y[test])
+
+
+def _encoded(data: Split) -> Split:
+    """As the peers need it: indicators for text, and standardised numbers."""
+    numbers = (StandardScaler(), make_column_selector(dtype_include="number"))
+    encoder = make_column_transformer(numbers, remainder=OneHotEncoder(handle_unknown="ignore"), sparse_threshold=0)
+    return data._replace(X=encoder.fit_transform(data.X), X_test=encoder.transform(data.X_test))
+
+
+def measure(name: str, data: Split) -> tuple[float, float]:
+    """Accuracy in points, and seconds to fit."""
+    data = data if name in OURS else _encoded(data)
+    model, started = (OURS | PEERS)[name](data.X), time.perf_counter()
+    model.fit(data.X, data.y)
+    seconds = time.perf_counter() - started
+    return 100 * data.accuracy(model), seconds
+
+
+def run(files: Files, table: Table) -> None:
+    paths, names = sorted((files.folder / "suite").glob("*.csv*")), list(filter(table.wants, OURS | PEERS))
+    if not paths or not names:
+        print("This needs a folder with tables in suite/.")
+        return
+    results = []
+    for path in paths:
+        parts = list(splits(path))
+        for name in set(names) - {"FLAML"}:  # compiles our loops, and starts the peers' workers
+            measure(name, parts[0].first(200))
+        results.append([np.mean([measure(name, data) for data in parts], 0) for name in names])
+        table.row({"Table": path.name.split(".")[0]} | {n: f"{r[0]:.1f}" for n, r in zip(names, results[-1])})
+    points, seconds = dict(zip(names, np.mean(results, 0)[:, 0])), dict(zip(names, np.sum(results, 0)[:, 1]))
+    table.row({"Table": "**mean**"} | {name: f"{points[name]:.2f}" for name in names})
+    table.row({"Table": "**total time**"} | {name: duration(seconds[name]) for name in names})
+    print()
+    for name, rivals, lead in _GOALS:
+        if rivals := [rival for rival in rivals if rival in points and name in points]:
+            best = max(rivals, key=points.__getitem__)
+            print(f"- {name}: {verdict(f'{best} {lead:+g}', points[name] >= points[best] + lead)}")
+    if {"AutoClassifier", *_RECIPE} <= seconds.keys():
+        share = seconds["AutoClassifier"] / sum(map(seconds.__getitem__, _RECIPE))
+        print(f"- AutoClassifier takes {share:.2f} of the time of {', '.join(_RECIPE)}: {verdict('0.5', share <= 0.5)}")
