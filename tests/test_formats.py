@@ -15,7 +15,8 @@ from torch_hw.data.options import TableOptions
 from torch_hw.data.reading import read_training
 from torch_hw.data.source import Source
 
-HEAD = "% fruit\n@RELATION fruit\n@attribute 'net mass' numeric\n@attribute farm {1, 'old mill'}\n@attribute kind {fig,plum}\n"
+HEAD = "% fruit\n@RELATION fruit\n@attribute 'net mass' numeric\n"
+HEAD += "@attribute farm {1, 'old mill'}\n@attribute kind {fig,plum}\n"
 X, Y = [[1.5, 1, 0], [0, 0, 1], [np.nan, 1, 0]], [0, 1, 1]
 FRAME = {"net mass": [1.5, 0, None], "farm": ["north", "old mill", "north"], "kind": ["fig", "plum", "plum"]}
 

@@ -138,7 +138,8 @@ with multiprocessing.get_context("fork").Pool(1) as pool:
 
 
 def test_a_run_killed_while_it_writes_does_not_block_its_folder(start, cli):
-    script = "import os, sys, torch_hw.cli.record as r, torch_hw.cli.main as m; r.save_model = lambda *_: os._exit(9); m.run()"
+    script = "import os, sys, torch_hw.cli.record as r, torch_hw.cli.main as m\n"
+    script += "r.save_model = lambda *_: os._exit(9); m.run()"
     assert finish(start(sys.executable, "-c", script, "cv", "--out", "run"))[0] == 9
     cli("train", "--out", "run")
     assert sorted(os.listdir("run")) == ["metrics.json", "model.safetensors", "settings.json"]
@@ -201,7 +202,7 @@ def test_a_rank_that_dies_ends_the_job(ranks, tmp_path):
     wait_for(tmp_path / "run", leader)
     other.kill()
     status, _, err = finish(leader)
-    assert (status, "lost contact with another rank" in err) == (1, True)
+    assert (status, "lost contact with another rank" in err) == (1, True), err
     assert not (tmp_path / "run").exists()
 
 

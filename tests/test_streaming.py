@@ -57,7 +57,7 @@ def test_what_was_not_declared_leaves_the_model_as_it_was(kind):
     model = kind().partial_fit(X, y)
     before = model.decision_function(X)
     for arguments, message in (
-        ((X, y + 1), "declared classes"),
+        ((X, y + 1), "declared class"),
         ((X[:, 1:], y), "5 features"),
         ((X, y, [0, 1, 2]), "first call"),
     ):

@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from torch_hw.data import source
+from torch_hw.data.formats import delimited
 from torch_hw.data.options import TableOptions
 from torch_hw.data.reading import read_labelled, read_like, read_training
 from torch_hw.data.source import Source
@@ -243,3 +244,26 @@ def test_fifty_thousand_columns():
     row = ",".join(["0.5"] * 50_000)
     text = ",".join(f"g{at}" for at in range(50_000)) + f",kind\n{row},a\n{row},b\n"
     assert read(text).data.X.shape == (2, 50_000)
+
+
+CELLS = ["1", "2.5", "-3e2", "+4", " 5", "6 ", "", " ", "NA", "nan", "?", "-", "inf", "7x", "0x10", "1_0", "a", "a b"]
+CELLS += ['"8"', '"a,b"', '"a\nb"', 'a"b', '""', "x", "true", "1,", "1,2", "\n"]
+
+
+@given(st.lists(st.tuples(st.integers(0, 29), st.integers(0, 2), st.sampled_from(CELLS)), max_size=4), st.booleans())
+def test_reading_by_columns_and_by_cells_agree(edits, numeric):
+    rows = [[str(at / 4) if numeric else "pq"[at % 2], "uvw"[at % 3], "yn"[at % 2]] for at in range(30)]
+    for row, place, cell in edits:
+        rows[row][place] = cell
+    text = "x,c,kind\n" + "".join(",".join(row) + "\n" for row in rows)
+
+    def outcome(fewest_rows):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(delimited, "_ROWS_WORTH_COLUMNS", fewest_rows)
+            try:
+                training = read(text, text=["c"] if numeric else ["x", "c"])
+            except ValueError as error:
+                return str(error)
+        return repr((values(training), training.schema, training.data.labels))
+
+    assert outcome(1) == outcome(1000)

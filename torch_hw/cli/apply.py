@@ -102,7 +102,7 @@ def _lines(args: argparse.Namespace, model: Model, rows: Rows, done: int) -> Ite
         scores = model.host_scores(rows.X.take(span))
         for row in np.flatnonzero(~np.isfinite(scores).all(1))[:1]:
             raise InputError(
-                f"{args.file}: the values of row {done + span.start + row + 1} are too large to score in {model.settings.dtype}"
+                f"{args.file}: row {done + span.start + row + 1} has values too large for {model.settings.dtype}"
             )
         texts = [*(texts[codes[span]] for texts, codes in kept), names[decide(scores)]]
         numbers = [

@@ -116,9 +116,8 @@ def _one_row(args: argparse.Namespace, model: Model) -> tuple[Results, list[str]
     found, names = row_effects(model, rows.X, args.row - 1), model.label_names
     predicted, rival = found["prediction"], found["rival"]
     toward, against = (1, 0) if rival is None else (predicted, rival)
-    results = (
-        {"row": args.row} | found | {"prediction": names[predicted], "toward": names[toward], "against": names[against]}
-    )
+    results: Results = {"row": args.row} | found
+    results |= {"prediction": names[predicted], "toward": names[toward], "against": names[against]}
     results["importance"] = {name: abs(effect) for name, effect in results["contributions"].items()}
     del results["rival"]
 
@@ -141,7 +140,8 @@ def _one_row(args: argparse.Namespace, model: Model) -> tuple[Results, list[str]
     )
     return results, [
         f"row {args.row}: {short_name(names[predicted])}",
-        f"score for {short_name(names[toward])} against {short_name(names[against])}: {found['score']:+.4g}, and {found['baseline']:+.4g} for a typical row",
+        f"score for {short_name(names[toward])} against {short_name(names[against])}: "
+        f"{found['score']:+.4g}, and {found['baseline']:+.4g} for a typical row",
         *aligned([["column", "value", "effect"], *table], (0, 1)),
         f"  (effects are {how})",
     ]

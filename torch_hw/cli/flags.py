@@ -106,7 +106,8 @@ def _parser(program: str, searching: bool) -> Parser:
             "--threshold",
             type=literal,
             metavar="auto|P|none",
-            help="the probability above which the positive class is predicted (default: auto if the metric, accuracy aside, depends on it)",
+            help="the probability above which the positive class is predicted "
+            "(default: auto if the metric, accuracy aside, depends on it)",
         )
         add("--time-budget", type=float, metavar="SECONDS", help="finish in about this time, on samples if need be")
         add(

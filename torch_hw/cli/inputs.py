@@ -25,10 +25,10 @@ class Inputs:
         options = TableOptions(
             args.label, args.ignore, args.text, group, args.words, keep, args.header, args.dates, args.sample_weight
         )
-        sources = {"train": built_in("train") if args.train is None else Source(args.train, args.encoding)}
+        sources = {"train": built_in("train") if args.train is None else Source(args.train, args.encoding, hashed=True)}
         training, test = read_training(sources["train"], settings.dtype, args.format, options, precomputed), None
         if args.test is not None or args.train is None:
-            sources["test"] = built_in("test") if args.test is None else Source(args.test, args.encoding)
+            sources["test"] = built_in("test") if args.test is None else Source(args.test, args.encoding, hashed=True)
             test = read_labelled(sources["test"], training.schema, training.data.X.width, settings.dtype)
         record = {part: {"file": source.name, "sha256": source.digest} for part, source in sources.items()}
         for part in record:

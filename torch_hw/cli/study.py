@@ -30,7 +30,7 @@ def _sources(folder: str | None) -> list[Source]:
     for layout in _LAYOUTS:
         paths = [Path(folder) / layout.format(part) for part in _PARTS]
         if all(path.is_file() for path in paths):
-            return [Source(path) for path in paths]
+            return [Source(path, hashed=True) for path in paths]
     wanted = ", or ".join(" and ".join(layout.format(part) for part in _PARTS) for layout in _LAYOUTS)
     raise InputError(f"{folder}: expected {wanted}")
 

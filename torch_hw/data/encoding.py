@@ -84,15 +84,16 @@ def encode(table: Table, columns: Sequence[Column], dtype: str) -> Matrix:
     parts: list[Callable[[slice], sp.csr_array]] = []
     for are_numbers, group in groupby(found, lambda pair: isinstance(pair[0], Number)):
         run = list(group)
-        parts += (
-            [_number_rows(table, run, dtype)] if are_numbers else [_coded_rows(table, *pair, dtype) for pair in run]
-        )
+        parts += [_number_rows(table, run, dtype)] if are_numbers else [_coded_rows(table, *pair) for pair in run]
 
     def piece(rows: slice) -> sp.csr_array:
-        return sp.hstack([part(rows) for part in parts], "csr")
+        return sp.hstack([part(rows) for part in parts], "csr") if len(parts) > 1 else parts[0](rows)
 
     spans = threads.spans(len(table), max(1 << 14, _VALUES_A_PIECE // len(columns)))
-    return Matrix.from_scipy(sp.vstack(threads.run(piece, spans, len(table) * len(columns)), "csr"))
+    pieces = threads.run(piece, spans, len(table) * len(columns))
+    parts.clear()
+    X = sp.vstack(pieces, "csr")
+    return Matrix.csr(X.shape, X.data.astype(np.result_type(dtype, X.dtype), copy=False), X.indices, X.indptr)
 
 
 def _number_rows(table: Table, found: list[tuple[Column, str]], dtype: str) -> Callable[[slice], sp.csr_array]:
@@ -102,10 +103,11 @@ def _number_rows(table: Table, found: list[tuple[Column, str]], dtype: str) -> C
     return table.numbers[:, [table.plain[name] for _, name in found]].tocsr().__getitem__
 
 
-def _coded_rows(table: Table, column: Column, name: str, dtype: str) -> Callable[[slice], sp.csr_array]:
+def _coded_rows(table: Table, column: Column, name: str) -> Callable[[slice], sp.csr_array]:
     (values, indices, indptr), codes = column.encode(table, name), table.cells(name).codes
-    values = values.astype(dtype if values.dtype == bool or (values == 1).all() else np.float64)
-    by_text = sp.csr_array((values, indices.astype(np.int32), indptr.astype(np.int32)), (len(indptr) - 1, column.width))
+    values = values.astype(bool if (values == 1).all() else np.float64, copy=False)  # small, since rows are copied
+    arrays = values, indices.astype(np.int32, copy=False), indptr.astype(np.int32)
+    by_text = sp.csr_array(arrays, (len(indptr) - 1, column.width))
     return lambda rows: by_text[codes[rows]]
 
 

@@ -9,6 +9,7 @@ NO_NUMBER = (*MISSING, "-", "--", "---", ".", "..", "\u2013", "\u2014")  # mean 
 _WORDS = {"true": 1.0, "false": 0.0} | {
     sign + word: float(sign + word) for sign in ("", "+", "-") for word in ("inf", "infinity")
 }
+_DIGITS_ALIKE = str.maketrans("23456789", "1" * 8)
 _CURRENCY = re.compile(r"^([+-]?)\s*[$€£¥₹]\s*|\s*[$€£¥₹]$")
 _SPACED_THOUSANDS = re.compile(r"(?<=\d)[\s'\u2019](?=\d{3}(?!\d))")
 _NUMBER = {
@@ -35,8 +36,8 @@ def is_number(text: str) -> bool:
 
 def shown_mark(texts: Iterable[str]) -> str | None:
     """The decimal mark, if the cells show just one. `1,5` shows a comma; `1,500` shows nothing."""
-    marks = set()
-    for text in texts:
+    marks = set[str]()
+    for text in {text.translate(_DIGITS_ALIKE) for text in texts}:
         if "." in text or "," in text:
             fitting = [mark for mark in ".," if read_number(text, mark) is not None]
             marks.update(fitting if len(fitting) == 1 else ())

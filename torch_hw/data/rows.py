@@ -12,7 +12,8 @@ from torch_hw.runtime import simd
 from torch_hw.runtime.arrays import Floats, Ints
 from torch_hw.runtime.jit import inline
 
-Indices, Values = Ints | None, Floats | None
+type Indices = Ints | None
+type Values = Floats | None
 
 
 @inline
@@ -30,6 +31,6 @@ def entry(indices: Indices, values: Values, start: int, at: int) -> tuple[Any, A
 
 
 @inline
-def prefetch(array: Indices | Values, offset: int) -> None:
+def prefetch(array: Indices | Values, offset: int | np.integer) -> None:
     if array is not None:
         simd.prefetch(array, offset)

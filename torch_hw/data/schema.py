@@ -36,8 +36,8 @@ class Schema:
         return starts
 
     def to_json(self) -> dict[str, Any]:
-        columns = self.columns and [{"type": column.type} | _values(column) for column in self.columns]
-        return _values(self) | {"columns": columns}
+        columns = [{"type": column.type} | _values(column) for column in self.columns or []]
+        return _values(self) | {"columns": columns or None}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any], width: int, classes: int) -> "Schema":

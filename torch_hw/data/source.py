@@ -56,15 +56,18 @@ class Piece(NamedTuple):
 class Source:
     """A file, `-` for stdin, or given `content`. It is read once, so a pipe serves as well."""
 
-    def __init__(self, path: PathLike, encoding: str | None = None, content: bytes | None = None) -> None:
+    def __init__(
+        self, path: PathLike, encoding: str | None = None, content: bytes | None = None, hashed: bool = False
+    ) -> None:
         self.path, self.name, self.encoding = path, "stdin" if path == "-" else str(path), encoding
         self.suffixes = Path(self.name.lower()).suffixes
-        self._hash, self._blocks = hashlib.sha256(), self._read(content)
+        self._hash, self._blocks = hashlib.sha256() if hashed else None, self._read(content)
         self._first = next(self._blocks, b"")
 
     @property
     def digest(self) -> str:
         """SHA-256 of the unpacked content, once that has been read."""
+        assert self._hash
         return self._hash.hexdigest()
 
     @property
@@ -98,7 +101,8 @@ class Source:
             if held:
                 needed = max(size, on_disk) * _BYTES_TO_PARSE_A_BYTE
                 memory.require(needed, f"{self.name}: reading it", "use a sample of its rows")
-            self._hash.update(block)
+            if self._hash:
+                self._hash.update(block)
             yield block
 
     def binary(self) -> io.BytesIO:

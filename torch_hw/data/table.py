@@ -32,6 +32,7 @@ class Cells:
         if len(texts) > 16 * len(codes):
             used, codes = np.unique(codes, return_inverse=True)
         else:
+            codes = codes.astype(np.intp, copy=False)
             present = np.zeros(len(texts), bool)
             present[codes] = True
             used, codes = np.flatnonzero(present), (np.cumsum(present, dtype=np.int32) - 1).take(codes)

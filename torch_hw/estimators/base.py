@@ -1,6 +1,6 @@
 """What every fitted estimator does with its model."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -131,7 +131,7 @@ class Predictor(ClassifierMixin, BaseEstimator):
         return threshold
 
 
-def checked_settings(learner: Learner[Any], values: dict[str, Any], X: Any) -> Any:
+def checked_settings(learner: Learner[Any], values: Mapping[str, Any], X: Any) -> Any:
     settings = learner.settings.checked(values)
     if settings.device == "auto" and isinstance(X, torch.Tensor) and not X.is_cpu:
         settings.device = str(X.device)
@@ -171,7 +171,7 @@ class Stepping(Classifier):
 
 class Streaming(Classifier):
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
-        """Train on further rows. The first call needs all the `classes`, unless its y has them, and settles every "auto"."""
+        """Train on further rows. The first call settles every "auto", and needs the `classes` if its y lacks any."""
         declared = None if classes is None else np.unique(label_array(classes, len(as_array(classes))))
         if "model_" not in vars(self):
             if declared is not None and len(declared) < 2:

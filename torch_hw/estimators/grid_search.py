@@ -61,7 +61,7 @@ class GridSearch(MetaEstimatorMixin, Searcher):
         return tags
 
     def get_metadata_routing(self) -> Any:
-        """As in `GridSearchCV`, weights go to the estimator and groups to the splitter, unless the search asks itself."""
+        """As in `GridSearchCV`, weights go to the estimator and groups to the splitter, unless the search asks."""
         own = super().get_metadata_routing()
         if own.fit.requests["sample_weight"] is not None:
             return own
@@ -159,8 +159,8 @@ class GridSearch(MetaEstimatorMixin, Searcher):
                 Pipeline([*(self._steps.steps if self._steps else []), (prefix[:-2], best)]) if prefix else best
             )
             for name in ("n_features_in_", "feature_names_in_") if self._steps else ():
-                vars(self).pop(name, None)
-                vars(self).update({name: getattr(self._steps, name)} if hasattr(self._steps, name) else {})
+                self.__dict__.pop(name, None)
+                self.__dict__.update({name: getattr(self._steps, name)} if hasattr(self._steps, name) else {})
         return self
 
     def _has_probabilities(self) -> bool:

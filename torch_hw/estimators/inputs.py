@@ -83,7 +83,7 @@ def codes_among(labels: np.ndarray, classes: np.ndarray) -> Ints:
 def declared_codes(labels: np.ndarray, classes: np.ndarray) -> Ints:
     if ((codes := codes_among(labels, classes)) < 0).any():
         raise InputError(
-            f"y has the label {labels[codes.argmin()]!s}, which is not among the declared classes {{{listing(classes)}}}"
+            f"y has the label {labels[codes.argmin()]!s}, which is not a declared class {{{listing(classes)}}}"
         )
     return codes
 

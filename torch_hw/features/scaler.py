@@ -36,7 +36,7 @@ class Scaler:
         return np.array([self.shift, self.factor, *limits], self.shift.dtype)
 
     def makes_dense(self, X: Matrix) -> bool:
-        return not X.sparse or np.count_nonzero(self.shift) > _MOST_SHIFTED * X.width
+        return not X.sparse or int(np.count_nonzero(self.shift)) > _MOST_SHIFTED * X.width
 
     def apply(self, X: Matrix, dtype: DTypeLike) -> Matrix:
         """Offsets come off before the values are narrowed to `dtype`."""

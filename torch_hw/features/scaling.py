@@ -66,7 +66,7 @@ def _has_unit_rows(X: Matrix) -> bool:
     if not X.sparse:
         return bool((abs(np.square(values).sum(1) - 1) < 0.02).mean() > 0.9)
     rows = min(64, len(X))
-    return np.count_nonzero(values == 1) <= rows / 2 and 0.5 <= np.square(values).sum() / rows <= 1.5
+    return int(np.count_nonzero(values == 1)) <= rows / 2 and 0.5 <= np.square(values).sum() / rows <= 1.5
 
 
 def learn_scaling(data: Dataset, scaling: Scaling, rows: Ints | None = None) -> Learned:

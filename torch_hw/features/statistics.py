@@ -92,7 +92,8 @@ def column_stats(X: Matrix, rows: Ints | None = None) -> ColumnStats:
     if not np.isfinite(sums[_SQUARES]).all():
         raise InputError("a feature has values past the limit of 1e150; rescale it")
     typical = np.exp2(sums[_EXPONENTS] / np.maximum(1, sums[_MOVED]) - 1022.5) * (sums[_MOVED] > 0)
-    return ColumnStats(pivot, *sums[_MOVED:_EXPONENTS] / len(rows), typical, low, high)
+    moments = [pivot, *sums[_MOVED:_EXPONENTS] / len(rows), typical, low, high]
+    return ColumnStats(*moments)
 
 
 @jit

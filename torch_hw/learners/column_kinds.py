@@ -109,7 +109,7 @@ def plausible_kinds(data: Dataset) -> list[str]:
 
 
 def likelier_kind(data: Dataset) -> str:
-    """Where whole numbers may be counts or measurements, the second guess wins only if a quick trial plainly says so."""
+    """Where whole numbers may be counts or measurements, the second guess wins only by plainly winning a trial."""
     kinds, narrow = plausible_kinds(data), _in_use(data)[1]
     if len(kinds) == 1 or len(data) < 40:
         return kinds[0]

@@ -81,9 +81,8 @@ class Expansion(Fitted):
                 module.register_buffer("used", torch.from_numpy(used).to(self.device), persistent=False)
                 points = torch.from_numpy(rows.select_columns(used).to_dense().values)
                 module.register_buffer("points", points.to(self.device), persistent=False)
-            module.is_far = (
-                self.kernel.name == "rbf" and self.kernel.gamma * squared_lengths(rows).max() > LARGEST_SAFE_EXPONENT
-            )
+            reach = self.kernel.gamma * float(squared_lengths(rows).max()) if self.kernel.name == "rbf" else 0
+            module.is_far = reach > LARGEST_SAFE_EXPONENT
         return module
 
     is_far = False  # whether distances would cancel in float32

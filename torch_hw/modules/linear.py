@@ -78,9 +78,9 @@ class Linear(Fitted):
 
 def is_offset(scaler: Scaler | None) -> bool:
     """Whether products with unscaled rows could cancel, or overflow, in float32."""
-    return scaler is not None and (
-        scaler.shift.dtype == np.float64 or abs(scaler.shift * scaler.factor).max() > _LARGEST_OFFSET
-    )
+    if scaler is None:
+        return False
+    return scaler.shift.dtype == np.float64 or float(abs(scaler.shift * scaler.factor).max()) > _LARGEST_OFFSET
 
 
 def unscaled(weights: Floats, scaler: Scaler | None) -> Floats:

@@ -122,7 +122,8 @@ def permutation_importance(
     for variants, rows, changed in _swapped(
         X, columns, X, visit_order(len(X), range(repeats), seed).reshape(repeats, -1)
     ):
-        found = [np.concatenate(parts) for parts in zip(waiting, (variants, rows, model.host_scores(changed)))]
+        batch = variants, rows, model.host_scores(changed)
+        found: list[np.ndarray] = [np.concatenate(parts) for parts in zip(waiting, batch)]
         end = np.searchsorted(found[0], variants[-1])
         judge(*(part[:end] for part in found))
         waiting = [part[end:] for part in found]

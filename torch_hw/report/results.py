@@ -144,7 +144,7 @@ def ranked(lines: list[Results], winner: str, metric: str) -> list[Results]:
 
 def leaderboard(race: Race) -> list[Results]:
     """With those that did not run at the end."""
-    blank = {"cv_score": np.nan, "cv_std": None, "params": {}, "rows": 0}
+    blank: Results = {"cv_score": np.nan, "cv_std": None, "params": {}, "rows": 0}
     absent = [
         {"model": entry.request.learner.name} | blank | {"note": entry.remark}
         for entry in race.entries

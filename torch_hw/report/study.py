@@ -58,7 +58,8 @@ def run_study(
         for at, (name, axes) in enumerate(_EXPERIMENTS):
             given: dict[str, list[Any]] = axes | {"random_state": [own_seed], "dtype": [dtype]}
             result, is_svm = search([Request.of(LEARNERS[name], given)], task), "rho0" in axes
-            model = result.refit(curve=own_seed == seed, **({"epochs": REFIT_EPOCHS} if is_svm else {}))
+            longer: dict[str, Any] = {"epochs": REFIT_EPOCHS} if is_svm else {}
+            model = result.refit(curve=own_seed == seed, **longer)
             tested = held_back_results(model, *test)
             if own_seed == seed:
                 found.append(model_results(model, data) | search_results(result) | tested)

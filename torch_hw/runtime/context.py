@@ -34,7 +34,7 @@ class Runtime:
         return torch.float32 if self.device.type == "mps" else torch.float64
 
     @property
-    def host_dtype(self) -> type:
+    def host_dtype(self) -> type[np.floating]:
         return NUMPY_TYPES[self.dtype]
 
     def tensor(self, array: np.ndarray, dtype: torch.dtype | None = None) -> Tensor:

@@ -23,9 +23,7 @@ def advise(result: Search, spell: Spelling) -> None:
             if task.metric.classes == 2
             else "try balanced class weights"
         )
-        note(
-            f"the best model predicts only the majority class, {task.data.classes[majority]}, for the held-out rows; {cure}"
-        )
+        note(f"the best model predicts only the majority class, {task.data.classes[majority]}, in the folds; {cure}")
     if not _explains_C(result, spell):
         for axis, factor in _rising_edges(result):
             grid = _around(result, {axis: [1, factor, factor**2]})

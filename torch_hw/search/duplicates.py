@@ -20,7 +20,7 @@ _LABEL_BITS = np.uint64(10)
 def _hash(
     indptr: Indices, indices: Indices, values: Values, width: int, middle: int, hashes: Ints, first: int, last: int
 ) -> None:
-    """Of each row's columns before the `middle`, and of the others. Zeros add nothing, so the layout does not matter."""
+    """Of each row's columns before the `middle`, and of the others. Zeros add nothing, so layouts hash alike."""
     for row in range(first, last):
         start, stop = bounds(indptr, row, width)
         left = both = np.uint64(0)
@@ -45,10 +45,9 @@ def _others(keys: Ints) -> Ints:
 
 def _has_fine_column(X: Matrix, rows: Ints) -> bool:
     """Whether some measurement with a fraction tells nearly all of these distinct rows apart."""
-    sample = X.take(spread_rows(rows, 1000))
-    sample = (
-        sample.select_columns(sample.used_columns()[:64] if X.sparse else np.arange(min(64, X.width))).to_dense().values
-    )
+    some = X.take(spread_rows(rows, 1000))
+    columns = some.used_columns()[:64] if X.sparse else np.arange(min(64, X.width))
+    sample = some.select_columns(columns).to_dense().values
     distinct = 1 + np.count_nonzero(np.diff(np.sort(sample, 0), axis=0), 0)
     return bool(((distinct > 0.7 * len(sample)) & (sample != sample.round(2)).any(0)).any())
 

@@ -32,11 +32,11 @@ class Contest[Name: Hashable]:
     def enter(self, names: Sequence[Name], means: Floats, scores: Floats) -> None:
         """Only the [slots, outputs] scores of those that could still win are kept."""
         merits = np.nan_to_num(self.task.metric.sign * means.round(TIE_DIGITS), nan=-np.inf)
-        least = max([merits.max(), *(contender.merit for contender in self.contenders.values())]) - self.reach
+        least = max([float(merits.max()), *(contender.merit for contender in self.contenders.values())]) - self.reach
         near = {name: contender for name, contender in self.contenders.items() if contender.merit >= least}
         near |= {
             names[at]: _Contender(merits[at], scores[:, at])
-            for at in np.flatnonzero((merits >= least) & (merits > -np.inf))
+            for at in np.flatnonzero((merits >= least) & (merits > -np.inf)).tolist()
         }
         if len(near) > 1 and (unranked := [contender for contender in near.values() if contender.ranking is None]):
             for contender, ranking in zip(unranked, self.task.ranking([contender.scores for contender in unranked])):

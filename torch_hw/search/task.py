@@ -54,9 +54,10 @@ class Task:
     def lacks_a_class(self) -> bool:
         """Whether some fold holds out no row of a class that another does."""
         present, classes = np.count_nonzero(np.bincount(self.labels)), self.metric.classes
-        return self.sizes.min() < present or np.count_nonzero(
-            np.bincount(self.fold_of_slot * classes + self.labels)
-        ) < present * len(self.sizes)
+        if self.sizes.min() < present:
+            return True
+        cells = np.bincount(self.fold_of_slot * classes + self.labels)
+        return bool(np.count_nonzero(cells) < present * len(self.sizes))
 
     @cached_property
     def starts(self) -> Ints:

@@ -16,7 +16,7 @@ def export_liblinear(model: Model, path: PathLike) -> None:
     """The scaling is folded into the weights, so LIBLINEAR's `predict` takes the raw file."""
     if not isinstance(module := model.module, Linear):
         raise InputError(
-            f"only a linear SVM can be exported to LIBLINEAR, and this is the {model.learner.title}; name the file .onnx"
+            f"only a linear SVM can be exported to LIBLINEAR, not the {model.learner.title}; name the file .onnx"
         )
     if module.shape.pairs:
         raise InputError("LIBLINEAR has no pairs of classes; train with multiclass ovr, or name the file .onnx")

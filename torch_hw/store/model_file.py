@@ -96,7 +96,7 @@ def read_model(path: PathLike, device: torch.device = CPU) -> Model:
     ) as error:
         raise InputError(f"{path}: this is not a whole torch_hw model file ({error})") from None
     raise InputError(
-        f"{path}: the model has format version {version} and this release reads up to {FORMAT_VERSION}; upgrade torch_hw"
+        f"{path}: this is format version {version} and this release reads 1 to {FORMAT_VERSION}; upgrade torch_hw"
     )
 
 

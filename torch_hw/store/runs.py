@@ -77,7 +77,7 @@ class RunFolder:
             is_whole = failure is None
         finally:
             self.close(keep=is_whole)
-        if isinstance(error, OSError):
+        if isinstance(error, OSError) and error.filename:
             error.filename = {str(_unfinished(path)): str(path) for path in self.written}.get(
                 error.filename, error.filename
             )

@@ -346,7 +346,7 @@ def _grow(
                 top -= 1
                 continue
 
-            middle = _partition(bins, table, scratch, start, stop, first, last)
+            middle = _partition(bins, table, scratch, start, stop, first, int(last))
             small_rows = (start, middle) if prefix_is_small else (middle, stop)
             large_rows = (middle, stop) if prefix_is_small else (start, middle)
             _count(bins, labels, classes, scratch, small_rows[0], small_rows[1])

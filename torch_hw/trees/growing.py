@@ -67,14 +67,11 @@ def grow(X: Matrix, classes: int, trees: int, growth: Growth, runtime: Runtime) 
 
     def grow_some(span: slice) -> Nodes:
         count = span.stop - span.start
-        nodes = Nodes(
-            np.empty(count, np.int32),
-            *(np.empty(count * room, kind) for kind in _NODE_TYPES),
-            np.zeros(X.width, np.int64),
-        )  # type: ignore[call-arg]
+        arrays = [np.empty(count * room, kind) for kind in _NODE_TYPES]
+        nodes = Nodes._make([np.empty(count, np.int32), *arrays, np.zeros(X.width, np.int64)])
         used = grower(span.start, nodes)
         runtime.advance(count / trees)
-        return Nodes(nodes.roots, *(array[:used].copy() for array in nodes[1:-1]), nodes.gains)  # type: ignore[call-arg]
+        return Nodes._make([nodes.roots, *(array[:used].copy() for array in nodes[1:-1]), nodes.gains])
 
     batch = min(int(_WORK_A_CALL / tree_work), -(-trees // threads.count()))
     parts = threads.run(grow_some, threads.spans(trees, batch), trees * tree_work)
@@ -85,6 +82,5 @@ def grow(X: Matrix, classes: int, trees: int, growth: Growth, runtime: Runtime) 
         part.roots[:] += offset
         part.children[:] += offset
     *arrays, gains = zip(*parts)
-    return Forest(*(runtime.tensor(np.concatenate(pieces)) for pieces in arrays)), runtime.tensor(
-        sum(gains), runtime.dtype
-    )
+    forest = Forest(*(runtime.tensor(np.concatenate(pieces)) for pieces in arrays))
+    return forest, runtime.tensor(np.sum(gains, 0), runtime.dtype)

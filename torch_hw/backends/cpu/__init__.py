@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_hw.backends.base import Item, Result
 from torch_hw.backends.cpu import dual, kernel_rows, primal, products, walk
 from torch_hw.backends.cpu.points import IndexedPoints
 from torch_hw.backends.gram import Gram
@@ -82,5 +81,7 @@ class CpuBackend(TorchBackend):
     def votes(self, forest: Forest, X: Matrix, depths: Sequence[int]) -> Tensor:
         return torch.from_numpy(walk.votes(forest, X, depths))
 
-    def each(self, function: Callable[[Item], Result], items: Sequence[Item], work: float) -> list[Result]:
+    def each[Item, Result](
+        self, function: Callable[[Item], Result], items: Sequence[Item], work: float
+    ) -> list[Result]:
         return threads.run(function, items, work)

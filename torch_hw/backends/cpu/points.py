@@ -66,9 +66,10 @@ class IndexedPoints(Points):
         shape, narrow = (len(block.rows), span.stop - span.start), self.backend.host_dtype
         base = np.empty(shape, self.precision) if out is None or self.precision != narrow else out.numpy()
         spare = (np.empty(len(self.index.table), np.int64), np.empty(len(self.index.table), self.precision))
+        rows: Matrix = block.rows
         for first in range(span.start, span.stop, self.run):
             last = min(first + self.run, span.stop)
-            _products(*block.rows.arrays, block.norms, self.index, first, last, base, span.start, spare, self.strip)
+            _products(*rows.arrays, block.norms, self.index, first, last, base, span.start, spare, self.strip)
         if self.precision == narrow:
             return torch.from_numpy(base)
         if out is None:

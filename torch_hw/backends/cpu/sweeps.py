@@ -109,7 +109,7 @@ def _by_rows(
                 column, x = entry(indices, values, start, at)
                 sums = simd.fma(x, simd.load(vectors, column * count, lanes), sums)
         else:
-            sums = sums + _row_product(values, start, features, vectors, coming, along)
+            sums = sums + _row_product(values, start, features, vectors, coming, along)  # type: ignore[arg-type]
         moves, step, lag = visit(sums, labels[row], owners[row], weight_of(row_weights, row), tile, update, lanes)
         if not moves:
             continue
@@ -118,9 +118,9 @@ def _by_rows(
             if update.averages:
                 _add_across(indices, values, start, stop, tile.lags, lag, lanes)
         else:
-            _add_row(values, start, features, vectors, simd.total(step), along)
+            _add_row(values, start, features, vectors, simd.total(step), along)  # type: ignore[arg-type]
             if update.averages:
-                _add_row(values, start, features, tile.lags, simd.total(lag), along)
+                _add_row(values, start, features, tile.lags, simd.total(lag), along)  # type: ignore[arg-type]
 
 
 @inline
@@ -249,7 +249,7 @@ def _sweep(
     if eights is None:
         _by_rows(indptr, indices, values, features, order, known, tile, update, lanes, along)
     else:
-        _by_eights(values, features, order, known, tile, update, lanes, eights)
+        _by_eights(values, features, order, known, tile, update, lanes, eights)  # type: ignore[arg-type]
 
 
 @inline

@@ -27,7 +27,8 @@ _DAYS = [
     rf"(?:[a-z]+,? )?(?P<d>\d\d?)(?:st|nd|rd|th|\.)?[- /]?(?P<m>{_MONTH}),?[- /]?(?P<y>\d\d(?:\d\d)?)",
     rf"(?:[a-z]+,? )?(?P<m>{_MONTH})[- ](?:(?P<d>\d\d?)(?:st|nd|rd|th)?,?[- ])?(?P<y>\d{{4}})",
 ]
-_TIME = r"(?P<H>\d\d?):(?P<M>\d\d)(?::(?P<S>\d\d(?:\.\d+)?))? ?(?P<half>[ap]m)? ?(?:z|utc|gmt)?(?P<zone>[+-]\d\d(?::?\d\d)?)?"
+_TIME = r"(?P<H>\d\d?):(?P<M>\d\d)(?::(?P<S>\d\d(?:\.\d+)?))? ?(?P<half>[ap]m)?"
+_TIME += r" ?(?:z|utc|gmt)?(?P<zone>[+-]\d\d(?::?\d\d)?)?"
 _FORMS = [re.compile(form, re.ASCII) for form in (*(rf"{day}(?:(?:t|,? +){_TIME})?" for day in _DAYS), _TIME)]
 _EPOCH = datetime(1970, 1, 1)
 
@@ -78,7 +79,7 @@ def _read(table: Table, name: str, order: str | None) -> np.ndarray:
             table.refuse_text(
                 name,
                 text,
-                f"is not a date{f' in the order {order}' * bool(order)}; correct it, or mark the column as text (--text)",
+                f"is not a date{f' in the order {order}' * bool(order)}; correct it, or mark the column with --text",
             )
     return np.array(fields).reshape(-1, 4)
 
@@ -110,7 +111,7 @@ class Date(Column):
         return cls(name, order, *(values if len(values) > 1 else [] for values in found))  # type: ignore[arg-type]
 
     @cached_property
-    def features(self) -> list[str]:  # type: ignore[override]
+    def features(self) -> list[str]:
         return [
             self.name,
             *(f"{self.name}:month={_MONTHS[month - 1].title()}" for month in self.months),

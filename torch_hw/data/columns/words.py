@@ -5,8 +5,9 @@ import unicodedata
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, repeat
-from typing import Self
+from itertools import repeat
+from typing import NamedTuple, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import scipy.sparse as sp
@@ -14,7 +15,7 @@ import scipy.sparse as sp
 from torch_hw.data.columns.base import Column, Entries
 from torch_hw.data.options import TableOptions
 from torch_hw.data.spelling import MISSING
-from torch_hw.data.table import Table
+from torch_hw.data.table import Cells, Table
 from torch_hw.runtime import threads
 
 MOST_WORDS = 1 << 18
@@ -22,24 +23,40 @@ _UNSPACED = "\u3040-\u30ff\u3400-\u9fff\u0e00-\u0e7f"  # scripts without spaces,
 _MARKS = "\u0300-\u036f\u0900-\u0963\u0966-\u0dff"  # accents and vowel signs, which \w lacks
 _WORD = re.compile(rf"[{_UNSPACED}$£€!?\n]|(?:[^\W{_UNSPACED}]|[{_MARKS}])+")
 _SPACED_WORD = re.compile(rf"[{_UNSPACED}]|[^\s{_UNSPACED}]+")
-_ASCII_GAPS = {code: " " for code in range(128) if not re.fullmatch(r"[\w$!?\n]", chr(code))}
-_FEWEST_WORDS, _FEWEST_TEXTS, _TEXTS_A_BATCH = 3, 50, 4096
+_LOWER_CASE_AND_GAPS = re.sub(rb"[^\w$!?\n\x80-\xff]", b" ", bytes(range(256))).lower()
+_FEWEST_WORDS, _FEWEST_TEXTS, _TEXTS_A_BATCH = 3, 50, 16_384
 
 
-def _words(texts: list[str]) -> list[str]:
-    """The words of all the texts, with a line feed after those of each."""
-    lines = []
-    for text in texts:
-        text = "" if text.lower() in MISSING else text.replace("\n", " ")
-        lines.append(
-            text.translate(_ASCII_GAPS)
-            if text.isascii()
-            else " ".join(_WORD.findall(unicodedata.normalize("NFKC", text)))
-        )
-    joined = (" \n ".join(lines) + " \n").casefold()
-    for sign in "$!?":
-        joined = joined.replace(sign, f" {sign} ")
-    return list(filter(None, joined.split(" ")))
+class _Tokens(NamedTuple):
+    """The words of a run of texts."""
+
+    codes: np.ndarray  # into `words`, with a line feed after those of each text
+    words: list[str]
+
+
+_found: WeakKeyDictionary[Cells, list[_Tokens]] = WeakKeyDictionary()  # by learning, for the encoding that follows
+
+
+def _spaced(text: str) -> str:
+    if len(text) < 5 and text.lower() in MISSING:
+        return ""
+    text = text.replace("\n", " ")
+    return text if text.isascii() else " ".join(_WORD.findall(unicodedata.normalize("NFKC", text))).casefold()
+
+
+def _tokens(cells: Cells) -> list[_Tokens]:
+    from torch_hw.data.strings import factorize, split  # Polars loads only where it is needed
+
+    def of_span(span: slice) -> _Tokens:
+        content = (" \n ".join(map(_spaced, cells.texts[span])) + " \n ").encode().translate(_LOWER_CASE_AND_GAPS)
+        for sign in b"$", b"!", b"?":
+            content = content.replace(sign, b" %s " % sign)
+        codes, words = factorize(split(content, " ", quoted=False).drop_nulls())
+        return _Tokens(codes.astype(np.min_scalar_type(len(words))), words.to_list())
+
+    if cells not in _found:
+        _found[cells] = threads.run(of_span, threads.spans(len(cells.texts), _TEXTS_A_BATCH), 100 * len(cells.texts))
+    return _found[cells]
 
 
 @dataclass(frozen=True)
@@ -57,11 +74,11 @@ class Words(Column):
 
     @classmethod
     def learn(cls, table: Table, name: str, options: TableOptions) -> Self:
-        texts, counts = table.cells(name).texts, Counter[str]()
-        for span in threads.spans(len(texts), _TEXTS_A_BATCH):
-            counts.update(_words(texts[span]))
+        counts = Counter[str]()
+        for codes, words in _tokens(table.cells(name)):
+            counts.update(dict(zip(words, np.bincount(codes).tolist())))
         del counts["\n"]
-        return cls(name, sorted(word for word, _ in counts.most_common(MOST_WORDS)))
+        return cls(name, sorted(sorted(sorted(counts), key=counts.__getitem__, reverse=True)[:MOST_WORDS]))
 
     @property
     def features(self) -> list[str]:
@@ -76,11 +93,15 @@ class Words(Column):
         return {word: at for at, word in enumerate(self.vocabulary)} | {"\n": -2}
 
     def encode(self, table: Table, name: str) -> Entries:
-        texts = table.cells(name).texts
-        words = chain.from_iterable(_words(texts[span]) for span in threads.spans(len(texts), _TEXTS_A_BATCH))
-        places = np.fromiter(map(self._places.get, words, repeat(-1)), np.int32)
-        known = places >= 0
-        indptr = np.append(0, np.cumsum(known, dtype=np.int32)[places == -2])
-        rows = sp.csr_array((np.ones(indptr[-1], bool), places[known], indptr), (len(texts), max(1, self.width)))
-        rows.sum_duplicates()
+        def rows_of(tokens: _Tokens) -> sp.csr_array:
+            places = np.fromiter(map(self._places.get, tokens.words, repeat(-1)), np.int32)[tokens.codes]
+            known = places >= 0
+            indptr = np.append(np.int32(0), np.cumsum(known, dtype=np.int32)[places == -2])
+            shape = (len(indptr) - 1, max(1, self.width))
+            rows = sp.csr_array((np.ones(indptr[-1], bool), places[known], indptr), shape)
+            rows.sum_duplicates()
+            return rows
+
+        cells = table.cells(name)
+        rows = sp.vstack(threads.run(rows_of, _tokens(cells), 100 * len(cells.texts)), "csr")
         return Entries(rows.data, rows.indices, rows.indptr)

@@ -7,8 +7,9 @@ from dataclasses import replace
 import numpy as np
 import scipy.sparse as sp
 
-from torch_hw.data.formats.delimited import join_cells, read_delimited
+from torch_hw.data.formats.delimited import read_delimited
 from torch_hw.data.formats.layout import Layout
+from torch_hw.data.formats.quoting import join_cells
 from torch_hw.data.numerals import read_number
 from torch_hw.data.source import Piece, refuse
 from torch_hw.data.table import Cells, Table

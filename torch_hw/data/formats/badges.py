@@ -82,7 +82,7 @@ def generated_badges(part: str) -> bytes:
 
 
 def built_in(part: str) -> Source:
-    return Source(f"built-in badges ({part})", content=generated_badges(part))
+    return Source(f"built-in badges ({part})", content=generated_badges(part), hashed=True)
 
 
 def load_badges(path: PathLike | None = None, part: str = "train") -> tuple[Any, np.ndarray | None]:

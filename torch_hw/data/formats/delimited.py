@@ -1,21 +1,30 @@
-"""A text table's cells. Polars reads each piece as one long column, so the cost of a cell never depends on the width."""
+"""A text table's cells, read by Polars a piece at a time.
 
-import re
-from collections.abc import Collection, Iterable
+A piece of full rows, with plain numbers where they are expected, is read column by column. Any other is read as one
+long column of text, which shows each row's faults, and whose cost for a cell never depends on the table's width.
+"""
+
+from collections.abc import Collection
+from contextlib import suppress
 from functools import partial
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from torch_hw.data.formats.layout import SPACES, Layout, split_line
+from torch_hw.data.formats.layout import SPACES, Layout
+from torch_hw.data.formats.quoting import with_regular_quotes, with_tabs
 from torch_hw.data.matrix import narrowest
 from torch_hw.data.numerals import NO_NUMBER
-from torch_hw.data.source import LONGEST_CELL_LINES, Piece, refuse
+from torch_hw.data.source import Piece, count_byte, refuse
+from torch_hw.data.strings import factorize, split
 from torch_hw.data.table import Cells, Table
 from torch_hw.runtime import threads
 
 _ROW_END = "\x1e"  # a cell of its own after each row, which shows how many cells the row had
+_GAPS = ["NA", "N/A", "#N/A", "null", "NULL", "?", "-", "."]  # the usual spellings among NO_NUMBER
+_ROWS_WORTH_COLUMNS, _FEWEST_PIECES, _MOST_JOINED = 200, 8, 16
 
 
 class _Block(NamedTuple):
@@ -29,76 +38,41 @@ class _Block(NamedTuple):
     texts: pl.Series
 
 
-def _split(content: bytes, end: str, quoted: bool) -> pl.Series:
-    options = {"has_header": False, "separator": "\0", "schema": {"cell": pl.String}, "raise_if_empty": False}
-    return pl.read_csv(content, eol_char=end, quote_char='"' if quoted else None, **options)["cell"]  # type: ignore[arg-type]
-
-
-def factorize(texts: pl.Series) -> tuple[np.ndarray, pl.Series]:
-    """Each text's index into the distinct texts, and those."""
-    categories = pl.Categories.random()
-    coded = texts.fill_null("").cast(pl.Categorical(categories))
-    return coded.to_physical().to_numpy(), categories.to_series()
-
-
-def join_cells(cells: Iterable[str], delimiter: str) -> str:
-    return delimiter.join('"' + cell.replace('"', '""') + '"' for cell in cells)
-
-
-def _with_regular_quotes(content: bytes, layout: Layout) -> bytes:
-    """Rewrite the lines that a strict parser would misread, and keep every line's number.
-
-    A quote runs on to later lines only where that makes one row of the right width, and those lines are not
-    rows already. So a stray quote stays in its cell.
-    """
-    gap, width = re.escape(layout.delimiter), len(layout.names)
-    cell = rf'(?:"(?:[^"]|"")*"|[^"{gap}]*)'
-    series = _split(content, "\n", quoted=False).fill_null("")
-    irregular = (~series.str.contains(rf"^{cell}(?:{gap}{cell})*$")).arg_true().to_list()
-    if not irregular:
-        return content
-    lines, done = series.to_list(), 0
-    for first in irregular:
-        if first < done:
-            continue
-        cells, done = split_line(lines[first], layout.delimiter), first + 1
-        runs_on = lines[first].count('"') % 2 and any(text.startswith('"') for text in cells)
-        for last in range(first + 1, min(len(lines), first + LONGEST_CELL_LINES) if runs_on else 0):
-            text = "\n".join(lines[first : last + 1])
-            if not text.count('"') % 2:
-                joined = split_line(text, layout.delimiter)
-                apart = all(len(split_line(line, layout.delimiter)) == width for line in lines[first : last + 1])
-                if len(joined) == width and not apart:
-                    cells, done = joined, last + 1
-                break
-        spanned = join_cells(cells, layout.delimiter).split("\n")
-        lines[first:done] = spanned + [""] * (done - first - len(spanned))
-    return ("\n".join(lines) + "\n").encode()
-
-
-def _with_tabs(content: bytes) -> bytes:
-    """Cells that white space parts, parted by single tabs."""
-    lines = _split(content, "\n", quoted=False).fill_null("")
-    if b'"' in content:
-        lines = lines.str.extract_all(r'"(?:[^"]|"")*"|\S+').list.join("\t")
-    else:
-        lines = lines.str.strip_chars().str.replace_all(r"[ \t]+", "\t")
-    return (lines.str.join("\n").item() + "\n").encode()
+def _by_columns(piece: Piece, layout: Layout, is_text: np.ndarray) -> _Block | None:
+    """None unless every line is a data row of the right width."""
+    rows, frame = count_byte(piece.content, b"\n"), None
+    if rows < _ROWS_WORTH_COLUMNS or layout.mark == ",":
+        return None
+    schema = {str(at): pl.String if text else pl.Float64 for at, text in enumerate(is_text.tolist())}
+    quote = '"' if b'"' in piece.content else None
+    read = partial(
+        pl.read_csv, piece.content, has_header=False, separator=layout.delimiter, schema=schema, quote_char=quote
+    )
+    for gaps in None, _GAPS:
+        with suppress(pl.exceptions.PolarsError):
+            frame = read(null_values=gaps)
+            break
+    # Polars fills a short row with nulls.
+    if frame is None or frame.height != rows or frame[:, -1].has_nulls():
+        return None
+    columns = frame.get_columns()
+    if gaps and any(column.has_nulls() for column in compress(columns, is_text)):  # where NA may be a category
+        columns = read(ignore_errors=True).get_columns()
+    codes, texts = factorize(pl.concat([pl.Series(dtype=pl.String), *compress(columns, is_text)]))
+    codes, texts = codes.reshape(-1, rows), texts.str.strip_chars()
+    if is_text.all() and ((texts == "").to_numpy()[codes[-1]].any() or (texts == layout.names[0]).any()):
+        return None  # some row may be empty, or the header again
+    numbers = pl.DataFrame(list(compress(columns, ~is_text))).to_numpy(order="c").reshape(rows, -1)
+    return _Block(piece.line + np.arange(rows), np.zeros(0, int), is_text, numbers, codes, texts)
 
 
 def _rows(piece: Piece, layout: Layout, name: str) -> tuple[pl.Series, np.ndarray, np.ndarray, np.ndarray]:
     """All cells, where each data row starts among them, those rows' lines, and the lines of empty rows."""
-    skipped = max(0, layout.first_line - piece.line)
-    content = b"".join(piece.content.split(b"\n", skipped)[skipped:])
-    if not content.isascii():
-        piece.text(name)
-    if layout.delimiter == SPACES:
-        content, layout = _with_tabs(content), Layout("\t", layout.names, 0, False)
-    quoted, row_end = b'"' in content, layout.delimiter + _ROW_END + layout.delimiter
-    content = _with_regular_quotes(content, layout) if quoted else content
-    cells = _split(content.replace(b"\n", row_end.encode()), layout.delimiter, quoted).rechunk()
+    content, row_end = piece.content, layout.delimiter + _ROW_END + layout.delimiter
+    quoted = b'"' in content
+    cells = split(content.replace(b"\n", row_end.encode()), layout.delimiter, quoted).rechunk()
     ends = (cells == _ROW_END).arg_true().to_numpy().astype(np.int64)
-    lines = piece.line + skipped + np.arange(len(ends))
+    lines = piece.line + np.arange(len(ends))
     if quoted and content.count(b"\n") > len(ends):  # some cells hold line breaks
         lines += np.append(
             0, cells.str.count_matches(row_end, literal=True).fill_null(0).cum_sum().to_numpy()[ends[:-1]]
@@ -113,11 +87,11 @@ def _rows(piece: Piece, layout: Layout, name: str) -> tuple[pl.Series, np.ndarra
     is_blank |= is_empty & (ends - starts == 1) & (width > 1 or not quoted)
     is_empty &= ~is_blank & (width > 1)  # a lone "" is how a table of one column writes a missing cell
     kept = ~(is_blank | is_empty)
-    for row in np.flatnonzero(
-        kept & ((ends - starts < width) | (filled[ends] > filled[np.minimum(ends, starts + width)]))
-    )[:1]:
+    is_ragged = (ends - starts < width) | (filled[ends] > filled[np.minimum(ends, starts + width)])
+    for row in np.flatnonzero(kept & is_ragged)[:1]:
+        others = "the header" if layout.has_header else "the others"
         unclosed = cells[starts[row] : ends[row]].str.starts_with('"').any()
-        cause = f"this row has {ends[row] - starts[row]} cells and {'the header' if layout.has_header else 'the others'} {width}"
+        cause = f"this row has {ends[row] - starts[row]} cells and {others} {width}"
         refuse(name, lines[row], "a quote is never closed" if unclosed else cause)
     if layout.has_header and width > 1:  # files that were joined repeat their header
         for row in np.flatnonzero(kept & (cells.gather(starts) == layout.names[0]).fill_null(False).to_numpy()):
@@ -125,7 +99,7 @@ def _rows(piece: Piece, layout: Layout, name: str) -> tuple[pl.Series, np.ndarra
     return cells, starts[kept], lines[kept], lines[is_empty]
 
 
-def _read_block(piece: Piece, layout: Layout, name: str, dtype: str, is_text: np.ndarray) -> _Block:
+def _by_cells(piece: Piece, layout: Layout, is_text: np.ndarray, name: str) -> _Block:
     """Columns become text where `is_text` says so, and wherever a cell is not a plain number."""
     cells, starts, lines, empty_rows = _rows(piece, layout, name)
     places = starts[:, None] + np.flatnonzero(~is_text)
@@ -141,12 +115,32 @@ def _read_block(piece: Piece, layout: Layout, name: str, dtype: str, is_text: np
         is_text[~is_text], numbers = has_text, numbers[:, ~has_text]
     places = np.flatnonzero(is_text)[:, None] + starts
     codes, texts = factorize(cells.gather(places.ravel()))
-    codes = codes.astype(np.min_scalar_type(len(texts))).reshape(places.shape)
-    return _Block(lines, empty_rows, is_text, narrowest(numbers, dtype), codes, texts)
+    return _Block(lines, empty_rows, is_text, numbers, codes.reshape(places.shape), texts)
+
+
+def _read_block(piece: Piece, layout: Layout, name: str, dtype: str, is_text: np.ndarray) -> _Block:
+    skipped = max(0, layout.first_line - piece.line)
+    content = b"".join(piece.content.split(b"\n", skipped)[skipped:])
+    if not content.isascii():
+        piece.text(name)
+    if layout.delimiter == SPACES:
+        content, layout = with_tabs(content), Layout("\t", layout.names, 0, False)
+    piece = Piece(with_regular_quotes(content, layout) if b'"' in content else content, piece.line + skipped)
+    block = _by_columns(piece, layout, is_text) or _by_cells(piece, layout, is_text, name)
+    codes = block.codes.astype(np.min_scalar_type(len(block.texts)))
+    return block._replace(numbers=narrowest(block.numbers, dtype), codes=codes)
+
+
+def _join_pieces(pieces: list[Piece]) -> None:
+    """Each call to Polars costs a little for each column, so a large file has larger pieces after its first."""
+    size = max(1, min(_MOST_JOINED, len(pieces) // _FEWEST_PIECES))
+    for at in range(1, 1 + -(-(len(pieces) - 1) // size)):
+        pieces[at : at + size] = [Piece(b"".join(piece.content for piece in pieces[at : at + size]), pieces[at].line)]
 
 
 def read_delimited(pieces: list[Piece], layout: Layout, name: str, dtype: str, as_text: Collection[str]) -> Table:
     """Empties `pieces`. The columns in `as_text` are never taken for plain numbers."""
+    _join_pieces(pieces)
     read = partial(_read_block, layout=layout, name=name, dtype=dtype)
     blocks = [read(pieces[0], is_text=np.array([column in as_text for column in layout.names]))]
     size = sum(len(piece.content) for piece in pieces)
@@ -165,9 +159,8 @@ def read_delimited(pieces: list[Piece], layout: Layout, name: str, dtype: str, a
     def cells(at: int) -> Cells:
         return Cells.among(np.concatenate([own.take(block.codes[at]) for own, block in zip(recodes, blocks)]), texts)
 
-    columns = dict(
-        zip(names[is_text], threads.run(cells, range(is_text.sum()), len(lines) * is_text.sum() * (len(lines) > 5000)))
-    )
+    count = int(is_text.sum())
+    columns = dict(zip(names[is_text], threads.run(cells, range(count), len(lines) * count * (len(lines) > 5000))))
     numbers = np.empty((len(lines), (~is_text).sum()), np.result_type(*{block.numbers.dtype for block in blocks}))
     row = 0
     while blocks:  # each block is freed as it is copied

@@ -45,7 +45,7 @@ def _from_pandas(frame: Any) -> Columns:
 def _from_polars(frame: Any) -> Columns:
     import polars as pl
 
-    from torch_hw.data.formats.delimited import factorize
+    from torch_hw.data.strings import factorize
 
     for series in frame:
         if series.dtype.is_nested() or series.dtype in (pl.Binary, pl.Object):

@@ -70,11 +70,10 @@ def _delimiter(lines: Sequence[str], wanted: Collection[str], suffixes: Collecti
             return 0, 0
         width, count = Counter(width for width in widths if width > 1).most_common(1)[0]
         header = next(at for at, cells in enumerate(widths) if cells > 1 and cells >= width - 1)
-        named = max(len(wanted & _keys(split_line(line, delimiter))) for line in lines[header : header + 2])
+        named = max(len(_keys(split_line(line, delimiter)).intersection(wanted)) for line in lines[header : header + 2])
         # Text is full of spaces, so they need to do plainly better than any other delimiter.
         return named, count / len(lines) * (0.6 if delimiter == SPACES else 1)
 
-    wanted = set(wanted)
     merits = {delimiter: merit(delimiter) for delimiter in _DELIMITERS if any(delimiter in line for line in bare)}
     best = max(merits, key=merits.__getitem__, default="\t" if ".tsv" in suffixes else ",")
     alone = any(name_key(line.strip('"')) in wanted for line in lines[:3])

@@ -101,7 +101,7 @@ def _read_labels(blocks: Sequence[_Block], name: str) -> Labels | None:
     ends = np.cumsum([len(block.sizes) for block in blocks])
 
     def piece_of(row: np.intp) -> Piece:
-        return blocks[np.searchsorted(ends, row, "right")].piece
+        return blocks[int(np.searchsorted(ends, row, "right"))].piece
 
     bare = spans[:, 0] == spans[:, 1]
     if bare.all():
