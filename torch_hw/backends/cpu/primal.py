@@ -75,13 +75,7 @@ class _Sweep:
             rows = aligned_zeros((size, self.width), self.dtype)
             stage = sweeps.Stage(self.scaling, rows, rows.reshape(-1), np.arange(size, dtype=np.uint32), labels)
         eights = np.empty(2 * sweeps.EIGHT, np.int64) if self.by_eights else None
-        job: tuple[Any, ...] = (
-            tiles.tiles,
-            tiles.counts,
-            self.pairs,
-            update_of(tiles.rule, averages, self.intercept),
-            tiles.width,
-        )
+        job: Any = (tiles.tiles, tiles.counts, self.pairs, update_of(tiles.rule, averages, self.intercept), tiles.width)
         size = min(MOST_VISITS_A_CALL, int(_NANOSECONDS_A_CALL / self.cost / (span.stop - span.start)))
         for piece in threads.spans(len(order), size):
             chosen = np.empty(piece.stop - piece.start + 1 if len(self.pairs) else 0, np.uint32)

@@ -18,7 +18,7 @@ _WALKERS = 32  # rows that walk a tree together, so that their loads overlap
 def votes(forest: Forest, X: Matrix, depths: Sequence[int]) -> Ints:
     """See `Backend.votes`."""
     out = np.empty((len(depths), len(X), len(forest.arrays[0])), np.int16)
-    arrays: tuple[Any, ...] = (*X.arrays, forest.arrays, np.array(depths, np.int64), out)
+    arrays: Any = (*X.arrays, forest.arrays, np.array(depths, np.int64), out)
 
     def walk(start: int, stop: int) -> None:
         walkers = max(1, min(_WALKERS, stop - start))
