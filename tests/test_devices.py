@@ -32,6 +32,7 @@ scan, add = {"MARGIN": 1.0, "AVERAGES": True, "BLOCK": 64, "LANES": 1}, {"RBF": 
 for kernel, constants, pointers, kind in (scan_kernel, scan, 10, "*fp32"), (add_kernel, add, 4, "*fp64"):
     names = enumerate(kernel.arg_names)
     signature = {name: "constexpr" if name in constants else kind if at < pointers else "i32" for at, name in names}
+    signature |= {"chosen": "*i64"} if "chosen" in signature else {}
     source = triton.compiler.ASTSource(kernel, signature, constants)
     print(triton.compile(source, GPUTarget("cuda", %d, 32), {"num_warps": 1}).asm["cubin"][:4])
 """

@@ -56,9 +56,9 @@ class Backend(Runtime, ABC):
 
     @abstractmethod
     def add_kernel_rows(
-        self, scores: Tensor, first: int, base: Tensor, kernels: Sequence[Kernel], steps: Tensor
+        self, scores: Tensor, first: int, base: Tensor, kernels: Sequence[Kernel], steps: Tensor, rows: Tensor
     ) -> None:
-        """scores[kernel, lane, first + j] += the sum over i of steps[kernel, lane, i] * K(base[i, j])."""
+        """scores[kernel, lane, first + j] += the sum over i of steps[kernel, lane, i] * K(base[rows[i], j])."""
 
     @abstractmethod
     def add_kernel_sums(

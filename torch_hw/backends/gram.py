@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor
 
 from torch_hw.backends.base import Backend
@@ -34,18 +35,23 @@ class Gram:
             points.each(fill, spans, len(X) ** 2)
 
     def among(self, rows: Tensor) -> Tensor:
-        """The [rows, rows] base."""
-        return self.points.among(rows) if self.base is None else self.base[rows[:, None], rows]
+        """The base within each block of [..., rows] rows: [..., rows, rows]."""
+        if self.base is not None:
+            return self.base[rows[..., None], rows[..., None, :]]
+        return self.points.among(rows) if rows.ndim == 1 else torch.stack(list(map(self.points.among, rows)))
 
     def add_scores(self, scores: Tensor, rows: Tensor, steps: Tensor) -> None:
         """scores[kernel, lane, j] += the sum over i of steps[kernel, lane, i] * K(rows[i], j)."""
         if self.base is not None:
-            self.backend.add_kernel_rows(scores, 0, self.base.index_select(0, rows), self.kernels, steps)
+            self.backend.add_kernel_rows(scores, 0, self.base, self.kernels, steps, rows)
             return
         block: Block = self.points.take(rows)
+        in_order = torch.arange(len(rows), device=rows.device)
 
         def add(span: slice) -> None:
-            self.backend.add_kernel_rows(scores, span.start, self.points.base(block, span), self.kernels, steps)
+            self.backend.add_kernel_rows(
+                scores, span.start, self.points.base(block, span), self.kernels, steps, in_order
+            )
 
         self.points.each(add, self.points.spans(len(rows)), len(rows) * len(self.X))
 

@@ -77,9 +77,24 @@ def learn_scaling(data: Dataset, scaling: Scaling, rows: Ints | None = None) -> 
 
 def row_length(data: Dataset, scaling: Scaling) -> float:
     """The mean squared length of a scaled row."""
-    if data.X.all_ones and needs_none(data, scaling.mode):
-        return data.X.row_size
+    if data.X.sparse and needs_none(data, scaling.mode):
+        values = data.X.values
+        return (
+            data.X.row_size
+            if data.X.all_ones
+            else data.remember("row length", lambda: float(np.einsum("i,i", values, values, dtype=float)) / len(data))
+        )
     return data.remember(("row length", scaling), lambda: learn_scaling(data, scaling).spread[0])
+
+
+def scaled_deviations(data: Dataset, scaling: Scaling) -> tuple[Scaler | None, Floats]:
+    """The scaler, and each column's standard deviation under it."""
+    X = data.X
+    if X.sparse and not X.all_ones and needs_none(data, scaling.mode):  # the full statistics would double a fit's time
+        mean, square = (np.bincount(X.indices, X.values.astype(float) ** power, X.width) / len(X) for power in (1, 2))
+        return None, np.sqrt(np.maximum(0, square - mean**2))
+    scaler, stats = learn_scaling(data, scaling)
+    return scaler, np.sqrt(stats.variance) * (1 if scaler is None else scaler.factor)
 
 
 def _learn(data: Dataset, scaling: Scaling, stats: ColumnStats, rows: Ints | None) -> Learned:

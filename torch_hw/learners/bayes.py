@@ -250,9 +250,7 @@ class Bayes(Learner[BayesSettings]):
                     out[folds.slots(span), chosen],
                 )
                 for piece in pieces(data.X, len(some.rows), target[0].numel()):
-                    joint = joint_scores(
-                        scoring, tables, data.X.take(some.rows[piece]), backend, some.fold_of_slot[piece]
-                    )
+                    joint = joint_scores(scoring, tables, data.X, backend, some.rows[piece], some.fold_of_slot[piece])
                     copy_into(target[piece], normalised(joint.view(target[piece].shape)))
             backend.advance(len(some) / len(folds))
 

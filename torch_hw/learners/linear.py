@@ -147,8 +147,9 @@ def _score_batch(batch: list[Group], data: Dataset, backend: Backend) -> None:
             if group.trained is None
             else Problem(group.trained, lanes, signed=group.signed)
         )
-    (trained,) = backend.train_linear(problems, sgd.schedule(len(data), batch[0].candidates[0]))
-    for group, problem, weights in zip(batch, problems, trained):
+    # Left unfinished, so that the rows stay on the device while they are scored.
+    training = backend.train_linear(problems, sgd.schedule(len(data), batch[0].candidates[0]))
+    for group, problem, weights in zip(batch, problems, next(training)):
         table, folds = _for_held_out_rows(group, weights, backend), group.folds
         size = backend.memory.count(4 * table[0, 0].nbytes, PIECE, _BYTES_A_PIECE * (1 if weights.is_cpu else 64))
         for span in threads.spans(len(folds.rows), size):

@@ -17,7 +17,7 @@ from torch_hw.backends.lanes import Problem
 from torch_hw.backends.reference import ReferenceBackend
 from torch_hw.data.dataset import Dataset, Folds
 from torch_hw.features.scaler import Scaler, scaled
-from torch_hw.features.scaling import Scaling, learn_scaling, needs_none, row_length
+from torch_hw.features.scaling import Scaling, learn_scaling, needs_none, row_length, scaled_deviations
 from torch_hw.learners import linear, options, sgd
 from torch_hw.learners.base import Axes, Learner, Seconds, Size
 from torch_hw.modules.base import Fitted, Shape, Tensors, scaler_tensors
@@ -83,9 +83,8 @@ class Svm(Learner[SvmSettings]):
     def fit(
         self, data: Dataset, settings: SvmSettings, backend: Backend, curve: bool, open_ended: bool = False
     ) -> Tensors:
-        scaler, stats = learn_scaling(data, _scaling(settings, open_ended))
+        scaler, spread = scaled_deviations(data, _scaling(settings, open_ended))
         tensors = linear.fit(self._problem(data, settings, scaler, backend), settings, backend, curve)
-        spread = np.sqrt(stats.variance) * (1 if scaler is None else scaler.factor)
         done = np.array([len(data) * settings.epochs])
         return (
             tensors

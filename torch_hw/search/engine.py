@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from torch_hw.backends.base import Backend
@@ -158,6 +159,8 @@ def _held_out_scores(
                     learner, prepared, folds.subset(span), candidates[own], share, scores[slot:][folds.slots(span), own]
                 )
         fold, slot = fold + len(folds), slot + len(folds.rows)
+    if scores.is_cuda:  # several times as fast as into pageable memory
+        scores = torch.empty_like(scores, device="cpu", pin_memory=True).copy_(scores)
     scores = scores.cpu()
     task.team.add_up(scores)
     return scores.numpy()

@@ -15,7 +15,7 @@ from torch_hw.runtime.team import ALONE, Team
 from torch_hw.search.metrics import OF_LABELS, OF_PROBABILITIES, Metric
 from torch_hw.search.thresholds import Cuts, Threshold, choose_cuts
 
-_RANKED_SCORES = 1 << 15
+_RANKED_SCORES = 1 << 13
 _BLOCKS = 10
 
 

@@ -24,7 +24,7 @@ class Forest(NamedTuple):
     votes: Tensor  # int16
 
     @property
-    def arrays(self) -> tuple[np.ndarray, ...]:
+    def arrays(self) -> Any:
         return tuple(map(Tensor.numpy, self))
 
     def vote(self, X: Tensor, levels: int) -> Tensor:

@@ -54,12 +54,12 @@ class CpuBackend(TorchBackend):
         return super().points(X, kernels)
 
     def add_kernel_rows(
-        self, scores: Tensor, first: int, base: Tensor, kernels: Sequence[Kernel], steps: Tensor
+        self, scores: Tensor, first: int, base: Tensor, kernels: Sequence[Kernel], steps: Tensor, rows: Tensor
     ) -> None:
-        values, rows = base.numpy(), np.arange(len(base), dtype=np.uint32)
+        values, chosen = base.numpy(), rows.numpy().astype(np.uint32)
         work = (first, kernel_rows.Scratch.of(scores.shape[1], values.dtype), kernel_rows.strip(values.dtype))
         for kernel, factors, target in zip(kernels, steps.numpy(), scores.numpy()):
-            kernel_rows.add_finished(values, rows, np.ascontiguousarray(factors.T), kernel.numbers, target, *work)
+            kernel_rows.add_finished(values, chosen, np.ascontiguousarray(factors.T), kernel.numbers, target, *work)
 
     def add_kernel_sums(
         self, sums: Tensor, first: int, base: Tensor, kernel: Kernel, coefficients: Tensor, starts: Ints

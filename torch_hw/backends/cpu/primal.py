@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor
@@ -75,13 +75,12 @@ class _Sweep:
             rows = aligned_zeros((size, self.width), self.dtype)
             stage = sweeps.Stage(self.scaling, rows, rows.reshape(-1), np.arange(size, dtype=np.uint32), labels)
         eights = np.empty(2 * sweeps.EIGHT, np.int64) if self.by_eights else None
-        job: Any = (tiles.tiles, tiles.counts, self.pairs, update_of(tiles.rule, averages, self.intercept), tiles.width)
+        update = update_of(tiles.rule, averages, self.intercept)
+        job = (self.labels, tiles.tiles, tiles.counts, self.pairs, update, tiles.width, self.along, eights, stage)
         size = min(MOST_VISITS_A_CALL, int(_NANOSECONDS_A_CALL / self.cost / (span.stop - span.start)))
         for piece in threads.spans(len(order), size):
             chosen = np.empty(piece.stop - piece.start + 1 if len(self.pairs) else 0, np.uint32)
-            sweeps.run(
-                *self.rows, order[piece], self.labels, *job, self.along, eights, stage, chosen, span.start, span.stop
-            )
+            sweeps.run(*self.rows, order[piece], *job, chosen, span.start, span.stop)
             runtime.advance((piece.stop - piece.start) / len(order) * self.cost * (span.stop - span.start))
 
 

@@ -294,7 +294,10 @@ def run(
         else:
             fold, count = int(tile.state[FOLD, 0]), 0
             for turn, row in enumerate(visits):
-                prefetch(values, bounds(indptr, visits[np.uintp(min(turn + _AHEAD, len(visits) - 1))], features)[0])
+                coming = int(visits[np.uintp(min(turn + 4 * _AHEAD, len(visits) - 1))])
+                prefetch(values, bounds(indptr, coming, features)[0])
+                prefetch(labels, coming)
+                prefetch(owners, coming)
                 if owners[row] != fold:
                     scale_row(indptr, indices, values, features, row, stage.scaling[fold], stage.rows[count])
                     stage.labels[0][count] = labels[row]

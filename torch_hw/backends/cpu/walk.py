@@ -1,7 +1,6 @@
 """Rows walking down trees, a few together."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -18,11 +17,12 @@ _WALKERS = 32  # rows that walk a tree together, so that their loads overlap
 def votes(forest: Forest, X: Matrix, depths: Sequence[int]) -> Ints:
     """See `Backend.votes`."""
     out = np.empty((len(depths), len(X), len(forest.arrays[0])), np.int16)
-    arrays: Any = (*X.arrays, forest.arrays, np.array(depths, np.int64), out)
+    levels = np.array(depths, np.int64)
 
     def walk(start: int, stop: int) -> None:
         walkers = max(1, min(_WALKERS, stop - start))
-        _walk(*arrays, np.zeros(walkers * X.width, np.float32), np.empty(walkers, np.uint32), start, stop)
+        dense, nodes = np.zeros(walkers * X.width, np.float32), np.empty(walkers, np.uint32)
+        _walk(*X.arrays, forest.arrays, levels, out, dense, nodes, start, stop)
 
     threads.over_range(walk, len(X), 2 * out[0].size * min(depths[-1], 20))
     return out

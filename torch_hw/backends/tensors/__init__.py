@@ -14,7 +14,7 @@ from torch_hw.backends.lanes import Expansions, Lanes, Problem, Schedule
 from torch_hw.backends.points import SPARSEST_DENSE, Points
 from torch_hw.backends.tensors import dual, primal, scan
 from torch_hw.backends.tensors.points import TensorPoints
-from torch_hw.backends.tensors.rows import DeviceRows, sparse_product
+from torch_hw.backends.tensors.rows import DeviceRows, dense_rows, sparse_product
 from torch_hw.data.matrix import Matrix
 from torch_hw.features.kernels import Kernel
 from torch_hw.runtime.arrays import Ints
@@ -49,14 +49,17 @@ class TorchBackend(Backend):
         for fold, (first, last) in enumerate(pairwise(starts)):
             for piece in self.host_memory.spans(last - first, 16 * (1 + X.row_size), PIECE, _BYTES_A_PIECE):
                 span = slice(first + piece.start, first + piece.stop)
-                part = X.take(span if rows is None else rows[span])
-                values, table = self.tensor(part.values, weights.dtype), weights[:, fold]
-                if part.sparse:
-                    scores[span] = (
-                        sparse_product(values, self.tensor(part.indices), self.tensor(part.indptr), table) + table[-1]
+                chosen, table = span if rows is None else rows[span], weights[:, fold]
+                if X.sparse:
+                    part = X.take(chosen)
+                    arrays = (
+                        self.tensor(part.values, weights.dtype),
+                        self.tensor(part.indices),
+                        self.tensor(part.indptr),
                     )
+                    scores[span] = sparse_product(*arrays, table) + table[-1]
                 else:
-                    torch.addmm(table[-1], values, table[:-1], out=scores[span])
+                    torch.addmm(table[-1], dense_rows(X, chosen, self).to(table), table[:-1], out=scores[span])
         return scores
 
     def points(self, X: Matrix, kernels: Sequence[Kernel]) -> Points:
@@ -65,8 +68,9 @@ class TorchBackend(Backend):
         return TensorPoints(X.to_dense() if dense else X, kernels, self)
 
     def add_kernel_rows(
-        self, scores: Tensor, first: int, base: Tensor, kernels: Sequence[Kernel], steps: Tensor
+        self, scores: Tensor, first: int, base: Tensor, kernels: Sequence[Kernel], steps: Tensor, rows: Tensor
     ) -> None:
+        base = base.index_select(0, rows)
         for kernel, factors, target in zip(kernels, steps, scores):
             target[:, first : first + base.shape[1]].addmm_(factors, kernel.finish(base))
 

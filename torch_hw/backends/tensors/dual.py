@@ -10,7 +10,7 @@ from torch_hw.backends.tensors.replay import Stepper
 from torch_hw.backends.tensors.scan import BLOCK, DeviceLanes, Scan, Visits
 from torch_hw.runtime.context import Runtime
 
-_MOST_BLOCKS_A_STEP = 8
+_MOST_BLOCKS_A_STEP = 32
 
 
 def train(gram: Gram, lanes: Lanes, schedule: Schedule, runtime: Runtime, scan: Scan) -> Expansions:
@@ -25,9 +25,9 @@ def train(gram: Gram, lanes: Lanes, schedule: Schedule, runtime: Runtime, scan: 
     def step(order: Tensor) -> None:
         every_row, visits = on_device.visit(order)
         visits = Visits(*(table.expand(len(kernels), -1, -1) for table in visits))
-        for at, rows in enumerate(every_row.view(-1, BLOCK)):
-            base = gram.among(rows)
-            among = torch.stack([kernel.finish(base) for kernel in kernels]).add_(rule.intercept)
+        base = gram.among(blocks := every_row.view(-1, BLOCK))
+        values = torch.stack([kernel.finish(base) for kernel in kernels], 1).add_(rule.intercept)
+        for at, (rows, among) in enumerate(zip(blocks, values)):
             found = scan(
                 scores.index_select(2, rows).add_(bias), among, visits.block(at), rule.margin, bool(rule.averaged)
             )

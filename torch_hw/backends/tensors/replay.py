@@ -1,6 +1,7 @@
 """Feeding an order to a step in pieces of one size."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 
 import numpy as np
 import torch
@@ -14,6 +15,12 @@ _STEPS_WORTH_A_GRAPH = 8
 
 def gains_from_a_graph(runtime: Runtime, steps: int) -> bool:
     return runtime.device.type == "cuda" and steps >= _STEPS_WORTH_A_GRAPH
+
+
+@cache
+def _recording_stream(device: torch.device) -> torch.cuda.Stream:
+    """Only one, since cuBLAS keeps a workspace for every stream that it has seen."""
+    return torch.cuda.Stream(device)
 
 
 class Stepper:
@@ -30,7 +37,7 @@ class Stepper:
 
     def _record(self) -> torch.cuda.CUDAGraph:
         with torch.cuda.device(self.runtime.device):
-            stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+            stream, graph = _recording_stream(self.runtime.device), torch.cuda.CUDAGraph()
             stream.wait_stream(torch.cuda.current_stream())
             with torch.cuda.stream(stream):
                 self.step(self.piece)  # a piece of padding changes nothing, and gets kernels compiled

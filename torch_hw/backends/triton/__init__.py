@@ -15,6 +15,6 @@ class TritonBackend(TorchBackend):
     scan = staticmethod(scan.scan)
 
     def add_kernel_rows(
-        self, scores: Tensor, first: int, base: Tensor, kernels: Sequence[Kernel], steps: Tensor
+        self, scores: Tensor, first: int, base: Tensor, kernels: Sequence[Kernel], steps: Tensor, rows: Tensor
     ) -> None:
-        kernel_rows.add(scores, first, base, tuple(kernels), steps)
+        kernel_rows.add(scores, first, base, tuple(kernels), steps, rows)

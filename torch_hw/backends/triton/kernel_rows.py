@@ -18,6 +18,7 @@ def add_kernel(  # type: ignore[no-untyped-def]
     base,
     finishes,
     steps,
+    chosen,
     lanes,
     rows,
     columns,
@@ -37,7 +38,7 @@ def add_kernel(  # type: ignore[no-untyped-def]
     target = scores + own * score_stride + first + column
     sums = tl.load(target, has_lane & has_column, 0)
     for row in tl.range(rows, loop_unroll_factor=8):
-        values = tl.load(base + row * columns + column, has_column, 0)
+        values = tl.load(base + tl.load(chosen + row) * columns + column, has_column, 0)
         if RBF:
             values = tl.exp(-gamma * values)
         else:
@@ -55,8 +56,8 @@ def _finishes(kernels: tuple[Kernel, ...], dtype: torch.dtype, device: torch.dev
     return torch.tensor([kernel.numbers for kernel in kernels], dtype=dtype, device=device)
 
 
-def add(scores: Tensor, first: int, base: Tensor, kernels: tuple[Kernel, ...], steps: Tensor) -> None:
-    (rows, columns), lanes = base.shape, scores.shape[1]
+def add(scores: Tensor, first: int, base: Tensor, kernels: tuple[Kernel, ...], steps: Tensor, rows: Tensor) -> None:
+    columns, lanes = base.shape[1], scores.shape[1]
     grid = triton.cdiv(columns, _COLUMNS_A_PROGRAM), triton.cdiv(lanes, _LANES_A_PROGRAM), len(kernels)
     with torch.cuda.device_of(scores):
         add_kernel[grid](
@@ -64,8 +65,9 @@ def add(scores: Tensor, first: int, base: Tensor, kernels: tuple[Kernel, ...], s
             base,
             _finishes(kernels, base.dtype, base.device),
             steps,
-            lanes,
             rows,
+            lanes,
+            len(rows),
             columns,
             first,
             scores.stride(1),
