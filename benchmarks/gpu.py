@@ -75,9 +75,8 @@ def run(files: Files, table: Table) -> None:
             data = make()
             _search(search, data, "cuda")
             _search(search, data.first(2000), "cpu")
-            (gpu, gpu_score), (cpu, cpu_score) = (
-                best_time(partial(_search, search, data, d), 2) for d in ("cuda", "cpu")
-            )
+            gpu, gpu_score = best_time(partial(_search, search, data, "cuda"), 2)
+            cpu, cpu_score = best_time(partial(_search, search, data, "cpu"), 1)
             met = goal and (gpu < float(goal[:-1]) if goal.endswith("s") else cpu / gpu >= float(goal[:-1]))
             table.row(
                 {

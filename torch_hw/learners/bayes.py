@@ -46,7 +46,7 @@ _TABLES_AT_ONCE, _MOST_TABLE_BYTES, _CELLS_A_PIECE = 5, 1 << 28, 1 << 22
 _MOST_CELLS_IN_A_PRODUCT = 64
 _AXES: Axes = {
     "alpha": [0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0],
-    "var_smoothing": [1e-9, 1e-6, 1e-3, 0.01, 0.1],
+    "var_smoothing": [1e-9, 1e-6, 1e-3, 0.01, 0.1, 1.0],
 }
 _SMOOTHING = options.number("a number from 1e-14 to 1e14", lambda value: 1e-14 <= value <= 1e14)
 

@@ -72,7 +72,7 @@ def tree(X: Tensor, y: Tensor, depth: int, growth: Growth, tree_key: Key, key: K
     return growing.Node(vote, feature, threshold, children)
 
 
-CLASSIC_DEPTHS, RANDOM_DEPTHS = (4, 8, 20), (6, 12, 40)
+CLASSIC_DEPTHS, RANDOM_DEPTHS = (4, 8, 20), (8, 40)
 RATES = sgd.Rates((0.01, 1), (0.01, 0.3), (0.1, 0.1))
 _GROWING_SHARE = 0.5  # of the progress bar
 
@@ -223,7 +223,7 @@ class Ensemble(Learner[EnsembleSettings]):
 
     def default_grids(self, settings: EnsembleSettings, data: Dataset) -> list[Axes]:
         depths = CLASSIC_DEPTHS if settings.splitter == "best" else RANDOM_DEPTHS
-        return [{"max_depth": list(depths)} | sgd.default_axes(settings, len(data), self._q(settings, data), RATES)]
+        return [{"max_depth": list(depths)} | sgd.default_axes(settings, data, self._q(settings, data), RATES)]
 
     def resolve(self, settings: EnsembleSettings, data: Dataset, point: dict[str, Any]) -> EnsembleSettings:
         settings = sgd.resolve(settings, point, data, lambda resolved: self._q(resolved, data), RATES)
@@ -236,8 +236,12 @@ class Ensemble(Learner[EnsembleSettings]):
 
     def seconds(self, candidates: Sequence[EnsembleSettings], size: Size) -> Seconds:
         trees, depths = candidates[0].n_trees, {settings.max_depth for settings in candidates}
-        levels = min(max(depths), 1.3 * log2(size.rows)) * (1 + size.rows / 3e5)  # larger samples miss the cache
-        growing_seconds = size.folds * trees * size.rows * levels * (6e-9 + size.row_size * 2.5e-10)
+        is_sparse = size.row_size < size.width / 4  # then a split peels off few rows, and trees reach their limit
+        levels = max(depths) if is_sparse else min(max(depths), 1.3 * log2(size.rows))
+        value = 2.5e-10 * (1 + is_sparse * min(20, size.width / 3000))  # wide rows and large samples miss the cache
+        growing_seconds = (
+            size.folds * trees * size.rows * levels * (1 + size.rows / 3e5) * (6e-9 + size.row_size * value)
+        )
         votes = size._replace(width=trees * output_count(size.classes), row_size=trees * (1 + size.classes / 100))
         cpu, gpu = linear.seconds(
             candidates[: -(-len(candidates) // len(depths))], votes._replace(folds=size.folds * len(depths))

@@ -45,8 +45,8 @@ def steps(K: Tensor, y: Tensor, weights: Tensor, C: float, rho0: float, order: I
         yield Step(t, row, margin, margin <= 1, rate, alpha)
 
 
-GAMMAS = (0.1, 0.3, 1, 3, 10)
-RATES = sgd.Rates((2000,), (2,), (2000, 2))
+GAMMAS = (0.1, 0.3, 1, 3, 10)  # times the natural one
+RATES = sgd.Rates((2000,), (0.3, 2), (2000, 1))
 
 
 @dataclass(eq=False, repr=False)
@@ -97,7 +97,7 @@ class KernelSvm(KernelLearner[KernelSvmSettings]):
         if settings.kernel == "poly":  # q, and with it C and the step, differ from kernel to kernel
             return [axes]
         return [
-            sgd.default_axes(settings, len(data), self._q(self.resolve_kernel(settings, data), data), _rates(settings))
+            sgd.default_axes(settings, data, self._q(self.resolve_kernel(settings, data), data), _rates(settings))
             | axes
         ]
 

@@ -123,10 +123,12 @@ class KernelLearner[S: KernelSettings](Learner[S]):
         lanes = size.folds * len(candidates) * (1 if pairs else output_count(size.classes))
         passes = 2 if rows < 20_000 else visits / size.rows / 2  # over the base, which is then no longer cached
         base = size.rows**2 * (passes * (5e-10 + size.row_size * 2.5e-11) + kernels * 5e-10)
+        lane_visit = 2e-9 * (1 + (lanes * rows / 2e6) ** 0.6)  # the lanes' scores outgrow the caches
         stepping = min(1, 3 / size.classes) * rows * (kernels * 1.5e-10 + lanes * 1.5e-11)
         cpu = (
             base
-            + visits * groups * (kernels * 3e-8 + lanes * 2e-9 + stepping)
+            + pairs * size.classes**2 * 2e-3
+            + visits * groups * (kernels * 3e-8 + lanes * lane_visit + stepping)
             + size.rows**2 * size.classes * len(candidates) * 3e-11
         )
         return Seconds(

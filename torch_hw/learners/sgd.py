@@ -55,7 +55,10 @@ class Rates(NamedTuple):
 LINEAR = Rates((0.3, 3, 30, 300), (0.1, 0.3, 1, 3), (10, 1))
 
 
-def default_axes(settings: SgdSettings, rows: int, q: float, rates: Rates = LINEAR) -> Axes:
+def default_axes(settings: SgdSettings, data: Dataset, q: float, rates: Rates = LINEAR) -> Axes:
+    rows = len(data)
+    if len(data.classes) > MOST_PAIRED_CLASSES:  # each class is then rare, and needs the longer steps
+        rates = rates._replace(C=rates.C[-2:], steps=rates.steps[len(rates.steps) // 2 :])
     axes = {"C": np.multiply(rates.C, max(rows, 100)), "step": np.array(rates.steps)}
     if not is_auto(settings.rho0) or settings.average is False:
         axes = {"C": np.geomspace(10, max(1e5, 100 * rows), 6), "step": np.geomspace(0.003, 1, 6)}

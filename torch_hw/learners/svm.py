@@ -146,7 +146,7 @@ class Svm(Learner[SvmSettings]):
         return row_length(data, _scaling(settings)) + settings.fit_intercept or 1.0
 
     def default_grids(self, settings: SvmSettings, data: Dataset) -> list[Axes]:
-        return [sgd.default_axes(settings, len(data), self._q(settings, data))]
+        return [sgd.default_axes(settings, data, self._q(settings, data))]
 
     def resolve(self, settings: SvmSettings, data: Dataset, point: dict[str, Any]) -> SvmSettings:
         return sgd.resolve(settings, point, data, lambda resolved: self._q(resolved, data))

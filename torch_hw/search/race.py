@@ -27,8 +27,8 @@ from torch_hw.search.task import Task
 
 # Seconds on two cores, where there is no budget: for all learners with no trial, for a trial, for each learner's
 # search after one, and for the refit.
-_OUTRIGHT, _TRIAL, _SEARCH, _REFIT = 12.0, 4.0, 12.0, 25.0
-_FEWEST_ROWS, _PLANNED_ROWS = 300, 20_000
+_OUTRIGHT, _TRIAL, _SEARCH, _REFIT = 12.0, 4.0, 8.0, 25.0
+_FEWEST_ROWS, _ROWS_A_CLASS, _PLANNED_ROWS = 300, 4, 20_000
 _HOPELESS = 0.02  # behind the leader in a trial, beyond the noise
 
 
@@ -61,6 +61,8 @@ class _Racer:
     ) -> None:
         self.task, self.deadline, self.progress = task, deadline, progress
         self.entries, self.seed = [Entry(request) for request in requests], requests[0].settings.random_state
+        self.least = min(len(task.sizes), _ROWS_A_CLASS)
+        self.fewest = min(len(task.data), max(_FEWEST_ROWS, self.least * len(task.data.classes)))
         self.workers = 2 if deadline is None else min(8, threads.count()) * task.team.size
 
     @property
@@ -78,11 +80,7 @@ class _Racer:
 
     def sample(self, rows: int) -> Task:
         data = self.task.data
-        return (
-            self.task
-            if rows >= len(data)
-            else self.task.among(stratified_sample(data, rows, self.seed, min(len(self.task.sizes), 10)))
-        )
+        return self.task if rows >= len(data) else self.task.among(stratified_sample(data, rows, self.seed, self.least))
 
     def seconds(self, entry: Entry, rows: int, refit: bool = False) -> float:
         learner, size = (
@@ -98,8 +96,8 @@ class _Racer:
     def affordable(self, entries: Sequence[Entry], allowance: float, refit: bool = False) -> int:
         """The most rows on which they all finish in time."""
         rows = len(self.task.data)
-        while rows > _FEWEST_ROWS and sum(self.seconds(entry, rows, refit) for entry in entries) > allowance:
-            rows = int(float(f"{rows * 0.85:.2g}"))
+        while rows > self.fewest and sum(self.seconds(entry, rows, refit) for entry in entries) > allowance:
+            rows = max(self.fewest, int(float(f"{rows * 0.85:.2g}")))
         return rows
 
     def leave_out(self, entry: Entry, reason: str) -> None:
@@ -148,7 +146,7 @@ class _Racer:
         """On a small sample, to drop the learners that are far behind."""
         entries = sorted(
             (entry for entry in self.running if not entry.request.given_axes),
-            key=lambda entry: self.seconds(entry, _FEWEST_ROWS),
+            key=lambda entry: self.seconds(entry, self.fewest),
         )
         task = self.sample(self.affordable(entries, _TRIAL if self.deadline is None else 0.15 * self.left))
         for entry in entries:
@@ -156,16 +154,25 @@ class _Racer:
         sign, tried = task.metric.sign, {entry: entry.search for entry in entries if entry.search}
         leader = max(tried.values(), key=lambda result: sign * result.score, default=None)
         for entry in entries if task is not self.task else []:
-            if leader and (own := tried.get(entry)):
+            is_cheap = self.seconds(entry, len(self.task.data)) < min(_TRIAL / 8, self.left / 50)
+            if leader and (own := tried.get(entry)) and not is_cheap:
                 noise = sqrt(sum((result.spread or 0.1) ** 2 for result in (own, leader)) / len(task.sizes))
                 # More rows help trees and kernels the most, so they are given more doubt.
                 doubt = 1 if entry.request.learner.name in ("svm", "bayes") else 2
                 if sign * (leader.score - own.score) > doubt * _HOPELESS + 2 * noise:
                     self.leave_out(entry, f"dropped, as it was far behind on {len(task.data):,} rows")
 
+    def drop_slow(self) -> None:
+        """Those that no sample would bring within the time, as with very many classes. The quickest always runs."""
+        seconds = {entry: self.seconds(entry, self.fewest) for entry in self.entries}
+        allowance = max(min(seconds.values()), _SEARCH if self.deadline is None else self.left / 2)
+        for entry in self.entries:
+            if seconds[entry] > allowance and not entry.request.given_axes:
+                self.leave_out(entry, f"even a sample would take about {seconds[entry]:,.1f} s")
+
     def searches(self) -> None:
         rows = len(self.task.data)
-        total = sum(self.seconds(entry, rows) for entry in self.entries)
+        total = sum(self.seconds(entry, rows) for entry in self.running)
         is_outright = total <= (_OUTRIGHT if self.deadline is None else 0.3 * self.left)
         if not is_outright:
             self.trial()
@@ -211,6 +218,7 @@ def race(
     """`deadline` is a reading of `time.perf_counter`."""
     racer = _Racer(requests, task, deadline, progress)
     racer.plan()
+    racer.drop_slow()
     racer.searches()
     winner, allowance = racer.winner(), _REFIT if deadline is None else 0.7 * racer.left
     model = racer.refit(winner, allowance, curve) if task.team.leads else None

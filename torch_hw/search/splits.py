@@ -86,7 +86,7 @@ def stratified_sample(data: Dataset, size: int, seed: int, least: int) -> Ints:
     """Sorted rows, with `least` of each class where it has as many. A larger sample holds a smaller one."""
     order = shuffled(len(data), seed + 1)
     by_class, sizes = order[np.argsort(data.labels.astype(np.int16)[order], kind="stable")], np.bincount(data.labels)
-    wanted = np.maximum(least, sizes * size // len(data))
+    wanted = np.maximum(least, np.diff(sizes.cumsum() * size // len(data), prepend=0))
     return np.sort(by_class[np.arange(len(data)) < np.repeat(sizes.cumsum() - sizes + wanted, sizes)])
 
 

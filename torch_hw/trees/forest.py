@@ -1,6 +1,6 @@
 """Trees as flat tensors."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
