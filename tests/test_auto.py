@@ -55,3 +55,19 @@ def test_a_given_grid_runs_in_full(cli, caplog):
     printed = cli("cv", "--model", "all", "--alpha", 0.1, 1, 10, "--time-budget", 1e-6)
     assert "the grid given for bayes was run in full" in caplog.text
     assert "best:" in printed
+
+
+def test_a_winner_that_is_refitted_on_a_sample_numbers_its_support_by_all_rows(hurried, monkeypatch, caplog):
+    monkeypatch.setattr(race, "_REFIT", 0.01)
+    X, y = rings(20_000)
+    best = AutoClassifier(cv=3).fit(X, y).best_estimator_
+    assert "refitted on" in caplog.text
+    np.testing.assert_array_equal(best.dual_coef_.flatten() > 0, y[best.support_])
+
+
+def test_a_learner_that_no_sample_would_make_quick_is_left_out(hurried, caplog):
+    y = np.arange(1500) % 300
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(300, 8))[y] + 0.1 * rng.normal(size=(1500, 8))
+    assert AutoClassifier(cv=3).fit(X, y).score(X, y) > 0.95
+    assert "ensemble is left out: even a sample would take" in caplog.text
