@@ -48,7 +48,7 @@ def test_a_budget_that_has_run_out_still_gives_a_model(caplog):
     auto = AutoClassifier(time_budget=1e-6).fit(X, y)
     assert auto.score(X, y) > 0.8
     assert [np.isnan(line["cv_score"]) for line in auto.leaderboard_] == [False, True, True, True, True]
-    assert "is left out: the time budget ran out" in caplog.text
+    assert "svm is left out: even a sample would take too long" in caplog.text
 
 
 def test_a_given_grid_runs_in_full(cli, caplog):

@@ -92,5 +92,6 @@ def run(command: str | None = None) -> NoReturn:
         sys.stdout.reconfigure(encoding="utf-8")  # labels come out as the UTF-8 training file spelled them
     gc.set_threshold(200_000)  # the imports make a million lasting objects, which need no collecting
     status = main([command, *sys.argv[1:]], f"{command}.py") if command else main(sys.argv[1:])
-    gc.freeze()
+    if "triton" not in sys.modules:  # whose bindings would report all that is left as leaks
+        gc.freeze()
     sys.exit(status)

@@ -154,7 +154,7 @@ class _Racer:
         sign, tried = task.metric.sign, {entry: entry.search for entry in entries if entry.search}
         leader = max(tried.values(), key=lambda result: sign * result.score, default=None)
         for entry in entries if task is not self.task else []:
-            is_cheap = self.seconds(entry, len(self.task.data)) < min(_TRIAL / 8, self.left / 50)
+            is_cheap = self.seconds(entry, len(self.task.data)) < min(_SEARCH / 16, self.left / 50)
             if leader and (own := tried.get(entry)) and not is_cheap:
                 noise = sqrt(sum((result.spread or 0.1) ** 2 for result in (own, leader)) / len(task.sizes))
                 # More rows help trees and kernels the most, so they are given more doubt.
@@ -168,7 +168,7 @@ class _Racer:
         allowance = max(min(seconds.values()), _SEARCH if self.deadline is None else self.left / 2)
         for entry in self.entries:
             if seconds[entry] > allowance and not entry.request.given_axes:
-                self.leave_out(entry, f"even a sample would take about {seconds[entry]:,.1f} s")
+                self.leave_out(entry, "even a sample would take too long")
 
     def searches(self) -> None:
         rows = len(self.task.data)
