@@ -29,6 +29,12 @@ def _svc(X: np.ndarray) -> GridSearchCV:
     return GridSearchCV(SVC(), grid, cv=3, n_jobs=THREADS)
 
 
+def _flaml(_: np.ndarray) -> AutoML:
+    """With its default learners but logistic regression, which fails under scikit-learn 1.10."""
+    learners = ["lgbm", "rf", "xgboost", "extra_tree", "xgb_limitdepth", "sgd"]
+    return AutoML(metric="accuracy", estimator_list=learners, time_budget=_FLAML_SECONDS, n_jobs=1, verbose=0)
+
+
 OURS: dict[str, Callable[[Any], Any]] = {
     "AutoClassifier": lambda _: AutoClassifier(),
     "linear SVM": lambda _: GridSearch(LinearSVM()),
@@ -42,9 +48,7 @@ PEERS: dict[str, Callable[[Any], Any]] = {
     "SVC": _svc,
     "forest": lambda _: RandomForestClassifier(200, n_jobs=THREADS, random_state=0),
     "LightGBM": lambda _: LGBMClassifier(n_jobs=THREADS, verbose=-1),
-    "FLAML": lambda _: AutoML(
-        task="classification", metric="accuracy", time_budget=_FLAML_SECONDS, n_jobs=1, verbose=0
-    ),
+    "FLAML": _flaml,
 }
 # Ours, the peers whose best it must pass, and by how many points.
 _GOALS = (

@@ -18,15 +18,24 @@ from torch_hw.learners.options import options_of
 
 PAGES = {file: file.read_text("utf-8") for file in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
 EXAMPLE = re.compile(r"```(pycon|console)\n(.*?)```", re.DOTALL)
+NUMBER = re.compile(r"\d+\.?\d*(?:e-?\d+)?")
 
 
 def page(name):
     return PAGES[ROOT / "docs" / name]
 
 
-def words(text):
-    """Numbers and the winner's star may move with the processor's rounding."""
-    return re.sub(r"\d[\d.e-]*|\*", " ", text).split()
+def assert_alike(printed, shown):
+    """Numbers may move a little with the processor's rounding."""
+    assert NUMBER.sub(" ", printed).split() == NUMBER.sub(" ", shown).split()
+    found, expected = ([float(number) for number in NUMBER.findall(text)] for text in (printed, shown))
+    assert found == pytest.approx(expected, rel=0.02)
+
+
+def test_a_stale_figure_is_noticed():
+    assert_alike("CV accuracy: 84.1% at 1e-5", "CV accuracy: 84.2% at 1e-05")
+    with pytest.raises(AssertionError):
+        assert_alike("CV accuracy: 84.1%", "CV accuracy: 80.1%")
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a POSIX shell")
@@ -43,7 +52,8 @@ def test_examples_run_as_shown(file, tmp_path, monkeypatch):
             command = command.replace("torch-hw", '"$PYTHON" -m torch_hw')
             environment = os.environ | {"PYTHON": sys.executable}
             done = subprocess.run(command, shell=True, env=environment, capture_output=True, text=True, check=True)
-            assert words(done.stdout) == words(shown) if shown else done.stdout
+            assert done.stdout
+            assert_alike(done.stdout, shown or done.stdout)
 
 
 def test_links_lead_somewhere():
