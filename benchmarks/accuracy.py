@@ -11,8 +11,10 @@ from flaml import AutoML
 from lightgbm import LGBMClassifier
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.ensemble import RandomForestClassifier
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, train_test_split
+from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.svm import SVC
 
@@ -70,19 +72,27 @@ def splits(path: Path) -> Iterator[Split]:
 
 
 def _encoded(data: Split) -> Split:
-    """As the peers need it: indicators for text, and standardised numbers."""
-    numbers = (StandardScaler(), make_column_selector(dtype_include="number"))
+    """As the peers need it: indicators for text, and filled, standardised numbers."""
+    numbers = (make_pipeline(SimpleImputer(), StandardScaler()), make_column_selector(dtype_include="number"))
     encoder = make_column_transformer(numbers, remainder=OneHotEncoder(handle_unknown="ignore"), sparse_threshold=0)
     return data._replace(X=encoder.fit_transform(data.X), X_test=encoder.transform(data.X_test))
 
 
-def measure(name: str, data: Split) -> tuple[float, float]:
-    """Accuracy in points, and seconds to fit."""
+def measure(name: str, data: Split) -> tuple[float, float, float]:
+    """Test accuracy in points, seconds to fit, and CV accuracy if there is one."""
     data = data if name in OURS else _encoded(data)
     model, started = (OURS | PEERS)[name](data.X), time.perf_counter()
     model.fit(data.X, data.y)
     seconds = time.perf_counter() - started
-    return 100 * data.accuracy(model), seconds
+    return 100 * data.accuracy(model), seconds, 100 * getattr(model, "best_score_", np.nan)
+
+
+def _on_noise(name: str) -> float:
+    """The mean CV accuracy on ten tables of 500 x 20 with random labels, of two classes."""
+    rng = np.random.default_rng(0)
+    tables = [pd.DataFrame(rng.standard_normal((500, 20)) * rng.uniform(1, 100, 20)).add_prefix("x") for _ in range(10)]
+    labels = [rng.permutation(500) % 2 for _ in tables]
+    return np.mean([measure(name, Split(X, y, X, y))[2] for X, y in zip(tables, labels)])
 
 
 def run(files: Files, table: Table) -> None:
@@ -100,6 +110,9 @@ def run(files: Files, table: Table) -> None:
     points, seconds = dict(zip(names, np.mean(results, 0)[:, 0])), dict(zip(names, np.sum(results, 0)[:, 1]))
     table.row({"Table": "**mean**"} | {name: f"{points[name]:.2f}" for name in names})
     table.row({"Table": "**total time**"} | {name: duration(seconds[name]) for name in names})
+    gaps = {name: cv - points[name] for name, cv in zip(names, np.mean(results, 0)[:, 2]) if not np.isnan(cv)}
+    table.row({"Table": "CV less test"} | {name: f"{gaps[name]:+.1f}" if name in gaps else "" for name in names})
+    table.row({"Table": "CV on noise"} | {name: f"{_on_noise(name):.1f}" if name in gaps else "" for name in names})
     print()
     for name, rivals, lead in _GOALS:
         if rivals := [rival for rival in rivals if rival in points and name in points]:

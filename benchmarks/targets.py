@@ -44,10 +44,8 @@ def _svm(files: Files, badges: Split, table: Table) -> None:
     jobs = (name, a9a, 150), ("badges", badges, 100), ("dense 5,000 x 512", wide, 30)
     for job, data, goal in *jobs, ("sparse 15,000 x 300,000", words(15_000, 300_000), 40):
         grid = peers.sgd_grid(data.X, 6, 6)
-        ours, theirs = (
-            searching(LinearSVM(scale="none"), textbook_grid(grid), data),
-            peers.searching(peers.sgd(), grid, data),
-        )
+        ours = searching(LinearSVM(scale="none"), textbook_grid(grid), data)
+        theirs = peers.searching(peers.sgd(), grid, data)
         table.race(f"SVM, 36 candidates x 10 folds, {job}", ours, theirs, goal)
     pipeline, grid = Pipeline([("scale", StandardScaler()), ("sgd", peers.sgd())]), peers.sgd_grid(wide.X, 6, 6)
     ours = searching(LinearSVM(scale="standard"), textbook_grid(grid), wide)

@@ -120,10 +120,8 @@ def test_auto_takes_a_sound_gpu_only_for_a_large_job(shape, fault, device, monke
     monkeypatch.setattr(training, "triton_fault", lambda _: fault)
     monkeypatch.setattr(Budget, "of", lambda _: Budget(1 << 35))
     monkeypatch.setattr(training.threads, "count", lambda: 8)
-    data, svm = (
-        Dataset(Matrix.dense(np.zeros(shape, np.float32)), np.arange(shape[0]) % 10, np.arange(10)),
-        LEARNERS["svm"],
-    )
+    data = Dataset(Matrix.dense(np.zeros(shape, np.float32)), np.arange(shape[0]) % 10, np.arange(10))
+    svm = LEARNERS["svm"]
     candidates = [svm.resolve(svm.settings(C=1, rho0=0.1), data, {})] * 36
     assert training.choose_device(svm, candidates, data, 10).type == device
     assert ("failed a self-test: no cc" in caplog.text) == bool(fault)

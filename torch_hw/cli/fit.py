@@ -155,11 +155,9 @@ def repeat(arguments: Sequence[str], program: str) -> None:
     parser.add_argument("--json", action="store_true", help="print the results as one JSON object")
     own = parser.read(arguments)
     with runs.stored(own.run, runs.SETTINGS) as record:
-        (earlier_program, *words), data, version = (
-            map(str, record["command"]),
-            record["data"],
-            record["versions"]["torch_hw"],
-        )
+        earlier_program, *words = map(str, record["command"])
+        data = record["data"]
+        version = record["versions"]["torch_hw"]
         paths = {part: data[part].get("path", "") for part in ("train", "test") if part in data}
     searching = "cv" in earlier_program
     args, given = _parse(words, earlier_program, searching)

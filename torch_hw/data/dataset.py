@@ -50,10 +50,8 @@ class Dataset:
         return self._memo[key]
 
     def take(self, rows: np.ndarray) -> "Dataset":
-        weights, origin = (
-            None if self.weights is None else self.weights[rows],
-            rows if self.origin is None else self.origin[rows],
-        )
+        weights = None if self.weights is None else self.weights[rows]
+        origin = rows if self.origin is None else self.origin[rows]
         return Dataset(self.X.take(rows), self.labels[rows], self.classes, weights, self.has_missing, origin)
 
 

@@ -146,10 +146,8 @@ def row_weights(table: Table, name: str) -> np.ndarray:
 
 def learn_columns(table: Table, options: TableOptions) -> tuple[list[Column], list[str]]:
     """The features of a training file, and the names of its id columns."""
-    skipped, forced = (
-        {options.label, options.group, options.weight, *options.ignore, *options.keep},
-        {*options.text, *options.words},
-    )
+    skipped = {options.label, options.group, options.weight, *options.ignore, *options.keep}
+    forced = {*options.text, *options.words}
     kinds = {
         name: column_type(table, name, options)
         for name in table.names

@@ -39,13 +39,11 @@ class AutoClassifier(Searcher):
         dtype: Any = Settings.dtype,
         memory_budget: Any = Settings.memory_budget,
     ) -> None:
-        self.cv, self.scoring, self.time_budget, self.positive, self.threshold = (
-            cv,
-            scoring,
-            time_budget,
-            positive,
-            threshold,
-        )
+        self.cv = cv
+        self.scoring = scoring
+        self.time_budget = time_budget
+        self.positive = positive
+        self.threshold = threshold
         self.class_weight, self.random_state = class_weight, random_state
         self.device, self.dtype, self.memory_budget = device, dtype, memory_budget
 
@@ -61,10 +59,8 @@ class AutoClassifier(Searcher):
             result = race(requests, task, deadline, progress)
         advise(result.best, lambda grid: f"a GridSearch of the {result.best.learner.title} over {grid}")
         assert result.model
-        self.leaderboard_, self.best_score_, self.best_params_ = (
-            leaderboard(result),
-            result.best.score,
-            result.best.winner.params,
-        )
+        self.leaderboard_ = leaderboard(result)
+        self.best_score_ = result.best.score
+        self.best_params_ = result.best.winner.params
         self.best_estimator_ = estimator_of(result.model, shared | self.best_params_)
         return self._adopt(result.model)

@@ -87,10 +87,8 @@ class Predictor(ClassifierMixin, BaseEstimator):
         """Accuracy or, after a search, its metric."""
         model = self._model
         scores = model.host_scores(self._rows(X))
-        labels, weights = (
-            codes_among(label_array(y, len(scores)), model.classes),
-            checked_weights(sample_weight, len(scores)),
-        )
+        labels = codes_among(label_array(y, len(scores)), model.classes)
+        weights = checked_weights(sample_weight, len(scores))
         return self._metric().overall(scores, labels, model.log_probabilities, weights)
 
     def encode(self, X: Any) -> Any:
@@ -185,10 +183,8 @@ class Streaming(Classifier):
         model, rows = self.model_, self._rows(X)
         if declared is not None and declared.tolist() != model.classes.tolist():
             raise InputError("`classes` is not the same as on the first call to partial_fit")
-        labels, weights = (
-            declared_codes(training_labels(y, len(rows)), model.classes),
-            checked_weights(sample_weight, len(rows)),
-        )
+        labels = declared_codes(training_labels(y, len(rows)), model.classes)
+        weights = checked_weights(sample_weight, len(rows))
         data = Dataset(rows, labels, model.classes, weights)
         return self._adopt(training.carry_on(model, data if weights is None else data.take(np.flatnonzero(weights))))
 

@@ -138,11 +138,9 @@ class GridSearch(MetaEstimatorMixin, Searcher):
                     params,
                     settings.dtype,
                 )
-                requests[at], data, schema = (
-                    replace(request, prepared=own.prepared(learner, settings)),
-                    own.data,
-                    own.schema,
-                )
+                requests[at] = replace(request, prepared=own.prepared(learner, settings))
+                data = own.data
+                schema = own.schema
                 fitted[requests[at]] = own.fitted
         result = search(requests, self._task(X, y, groups, data, schema, settings.random_state))
         advise(result, lambda grid: str({prefix + name: values for name, values in grid.items()}))

@@ -37,10 +37,8 @@ class Steps:
         self.data = replace(data, origin=None if len(data) == len(self.y) else self.origin)
 
     def _fit(self, rows: Ints) -> tuple[Pipeline, Any]:
-        steps, by_row = (
-            clone(self.steps),
-            {name for name, value in self.params.items() if np.shape(value)[:1] == self.y.shape[:1]},
-        )
+        steps = clone(self.steps)
+        by_row = {name for name, value in self.params.items() if np.shape(value)[:1] == self.y.shape[:1]}
         params = {name: take(value, rows) if name in by_row else value for name, value in self.params.items()}
         return steps, steps.fit_transform(take(self.X, rows), self.y[rows], **params)
 

@@ -107,10 +107,8 @@ def _learn(data: Dataset, scaling: Scaling, stats: ColumnStats, rows: Ints | Non
         shift, size = zeros, np.maximum(-stats.low, stats.high)
     elif scaling.mode == OFFSETS:
         far = abs(stats.pivot) > _FAR_OFFSET * stats.typical
-        shift, size = (
-            np.where(far & (stats.pivot != 1), stats.pivot, 0),
-            np.where(far & stats.is_constant & (stats.moved > 0), np.inf, 1),
-        )
+        shift = np.where(far & (stats.pivot != 1), stats.pivot, 0)
+        size = np.where(far & stats.is_constant & (stats.moved > 0), np.inf, 1)
     else:
         if (limits := outlier_limits(data.X, stats, rows)) is not None:
             stats = limited_stats(data.X, stats, limits, rows)

@@ -99,10 +99,8 @@ def _counts(
     classes, columns = len(data.classes), sum(len(part.columns) * TERM_COUNTS[part.kind] for part in parts)
     memory.require(8 * _TABLES_AT_ONCE * classes * columns, "the table of counts", "use fewer features or classes")
     chosen = slice(None) if rows is None else rows
-    cells, weights = (
-        groups.astype(np.int64) * classes + data.labels[chosen],
-        None if data.weights is None else data.weights[chosen],
-    )
+    cells = groups.astype(np.int64) * classes + data.labels[chosen]
+    weights = None if data.weights is None else data.weights[chosen]
     sums: list[Tensor] = []
     for span in pieces(data.X, len(cells), least=size * classes):
         X, own = data.X.take(span if rows is None else rows[span]), None if weights is None else weights[span]
@@ -215,10 +213,8 @@ class Bayes(Learner[BayesSettings]):
         self, data: Dataset, folds: Folds, candidates: Sequence[BayesSettings], backend: Backend, out: Tensor
     ) -> None:
         parts = column_kinds.terms(data, candidates[0].kind)
-        likelihoods, discrete = (
-            _likelihoods(parts, candidates[0], data.X.width),
-            len(parts) == 1 and parts[0].kind != "gaussian",
-        )
+        likelihoods = _likelihoods(parts, candidates[0], data.X.width)
+        discrete = len(parts) == 1 and parts[0].kind != "gaussian"
         wide = discrete and data.X.sparse and len(parts[0].columns) > WIDE
         if wide:
             data = replace(data, X=data.X.select_columns(parts[0].columns))
@@ -245,10 +241,8 @@ class Bayes(Learner[BayesSettings]):
             scoring = [Terms(parts[0].kind, data.X.take(some.rows).used_columns(), data.X.width)] if wide else parts
             kept = backend.tensor(scoring[0].columns) if wide else slice(None)
             for chosen in threads.spans(len(candidates), fits):
-                tables, target = (
-                    _tables(likelihoods, training, data.classes, candidates[chosen], kept=kept),
-                    out[folds.slots(span), chosen],
-                )
+                tables = _tables(likelihoods, training, data.classes, candidates[chosen], kept=kept)
+                target = out[folds.slots(span), chosen]
                 for piece in pieces(data.X, len(some.rows), target[0].numel()):
                     joint = joint_scores(scoring, tables, data.X, backend, some.rows[piece], some.fold_of_slot[piece])
                     copy_into(target[piece], normalised(joint.view(target[piece].shape)))

@@ -155,10 +155,8 @@ class Ensemble(Learner[EnsembleSettings]):
             settings.random_state,
         )
         if backend.is_literal:
-            forest, gains = (
-                growing.flattened(list(_literal_trees(X, settings.n_trees, growth, backend)), backend),
-                backend.zeros(X.width),
-            )
+            forest = growing.flattened(list(_literal_trees(X, settings.n_trees, growth, backend)), backend)
+            gains = backend.zeros(X.width)
         else:
             forest, gains = growing.grow(X, classes, settings.n_trees, growth, backend)
         if len(columns) < data.X.width:
@@ -250,11 +248,9 @@ class Ensemble(Learner[EnsembleSettings]):
 
 
 def _literal_trees(X: Matrix, trees: int, growth: Growth, backend: Backend) -> Iterator[growing.Node]:
-    rows, y, sample = (
-        backend.tensor(X.to_dense().values),
-        backend.tensor(growth.labels),
-        np.empty(len(X) + 1, np.uint32),
-    )
+    rows = backend.tensor(X.to_dense().values)
+    y = backend.tensor(growth.labels)
+    sample = np.empty(len(X) + 1, np.uint32)
     for number in range(trees):
         key, size = draw_sample(growth.seed, number, len(X), growth.kept, sample)
         half, key = backend.tensor(sample[:size].astype(np.int64)), np.uint64(key)

@@ -151,10 +151,8 @@ class KernelLearner[S: KernelSettings](Learner[S]):
             coefficients = self.coefficients(found, lanes.folds, variants).reshape(*shape, len(gram.X))
             return Trained(coefficients, intercept * coefficients.sum(-1), found)
         order, starts = _by_class(lanes.labels, lanes.classes)
-        table, intercepts = (
-            backend.zeros(*shape[:3], lanes.classes, len(order)),
-            backend.zeros(*shape[:3], len(lanes.sides)),
-        )
+        table = backend.zeros(*shape[:3], lanes.classes, len(order))
+        intercepts = backend.zeros(*shape[:3], len(lanes.sides))
         share = backend.part(1 / len(lanes.sides))
 
         def train(output: int) -> None:
@@ -162,10 +160,8 @@ class KernelLearner[S: KernelSettings](Learner[S]):
             if len(places := np.r_[one, other]):
                 own, rows = Gram(_among(gram.X, places, gram.kernels[0]), gram.kernels, share), order[places]
                 found = share.train_kernel(own, lanes.of_pair(rows, lanes.sides[output]), schedule.of_rows(rows))
-                coefficients, split = (
-                    self.coefficients(found, lanes.folds, variants).reshape(shape),
-                    one.stop - one.start,
-                )
+                coefficients = self.coefficients(found, lanes.folds, variants).reshape(shape)
+                split = one.stop - one.start
                 copy_into(table[..., lanes.sides[output, 1], one], coefficients[..., :split])
                 copy_into(table[..., lanes.sides[output, 0], other], coefficients[..., split:])
                 intercepts[..., output] = intercept * coefficients.sum(-1)
@@ -200,7 +196,9 @@ class KernelLearner[S: KernelSettings](Learner[S]):
                 f"support_{part}": getattr(kept, part)
                 for part in ("values", "indices", "indptr")[: 3 if kept.sparse else 1]
             }
-            arrays["support"] = arrays["support"] if data.origin is None else data.origin[arrays["support"]].astype(np.int64)
+            arrays["support"] = (
+                arrays["support"] if data.origin is None else data.origin[arrays["support"]].astype(np.int64)
+            )
         tensors = {name: backend.tensor(array) for name, array in arrays.items()}
         tensors |= scaler_tensors(learn_scaling(data, scaling_of(settings)).scaler, backend)
         return tensors | self.own_tensors(trained, lanes, support, backend)
@@ -257,10 +255,8 @@ def _scores(gram: Gram, trained: Trained, folds: Folds, places: Ints, starts: In
 
     def score(task: tuple[int, slice]) -> None:
         fold, slots = task
-        base, sums = (
-            gram.rows(held[slots]),
-            backend.zeros(kernels, slots.stop - slots.start, len(starts) - 1, variants * columns),
-        )
+        base = gram.rows(held[slots])
+        sums = backend.zeros(kernels, slots.stop - slots.start, len(starts) - 1, variants * columns)
         for kernel, own, factors in zip(gram.kernels, sums, coefficients[:, fold]):
             backend.add_kernel_sums(own, 0, base, kernel, factors, starts)
         sums = sums.unflatten(3, (variants, columns)).permute(1, 0, 3, 2, 4)

@@ -88,12 +88,10 @@ class Multinomial(Likelihood):
     def own_class_without_row(
         self, term: Matrix, labels: Tensor, sums: Tensor, sizes: Tensor, alpha: Tensor, backend: Backend
     ) -> Tensor:
-        columns, term, sums, alpha = (
-            self._seen(sums, sizes).sum() + self.empty,
-            term.to_sparse(),
-            sums[0, 0],
-            alpha.flatten(),
-        )
+        columns = self._seen(sums, sizes).sum() + self.empty
+        term = term.to_sparse()
+        sums = sums[0, 0]
+        alpha = alpha.flatten()
         row = backend.tensor(np.repeat(np.arange(len(term)), np.diff(term.indptr)))
         x = backend.tensor(term.values, sums.dtype)[:, None]
         entries = torch.cat([x * _log(sums[labels[row], backend.tensor(term.indices), None] - x + alpha), x], 1)

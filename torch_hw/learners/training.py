@@ -38,10 +38,8 @@ def choose_device(learner: Learner[Any], candidates: Sequence[Settings], data: D
         return named_device(settings.device)
     if settings.backend not in ("auto", "triton"):
         return CPU
-    seconds, workers = (
-        learner.seconds(candidates, Size.of(data, folds)),
-        min(threads.count(), folds * len(candidates) * data.outputs),
-    )
+    seconds = learner.seconds(candidates, Size.of(data, folds))
+    workers = min(threads.count(), folds * len(candidates) * data.outputs)
     start = _GPU_JOB_SECONDS if torch.cuda.is_initialized() else _GPU_START_SECONDS
     if seconds.cpu / workers < start + seconds.gpu or not torch.cuda.is_available():
         return CPU

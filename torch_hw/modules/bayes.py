@@ -88,10 +88,8 @@ class Likelihoods(Fitted):
         )
 
     def fast_margins(self, backend: Backend) -> Scorer:
-        parts, tables = (
-            [self.terms(kind) for kind in self.kinds],
-            [table for kind in self.kinds for table in self._tables(kind)],
-        )
+        parts = [self.terms(kind) for kind in self.kinds]
+        tables = [table for kind in self.kinds for table in self._tables(kind)]
 
         def margins(X: Matrix) -> Tensor:
             found = [

@@ -44,10 +44,8 @@ class Expansion(Fitted):
                 raise InputError("its support lies outside its kernel")
         elif "support_indptr" in tensors:
             values = self.keep("support_values", -1)
-            indices, indptr = (
-                self.keep("support_indices", len(values), dtype=(torch.int32,)),
-                self.keep("support_indptr", count + 1, dtype=(torch.int64,)),
-            )
+            indices = self.keep("support_indices", len(values), dtype=(torch.int32,))
+            indptr = self.keep("support_indptr", count + 1, dtype=(torch.int64,))
             check_compressed(host(values), host(indices), host(indptr), count, self.features)
         else:
             self.keep("support_values", count, self.features)

@@ -109,10 +109,8 @@ def permutation_importance(
     def judge(variants: Ints, rows: Ints, changed: Floats) -> None:
         distinct, places = np.unique(variants, return_inverse=True)
         for span in threads.spans(len(distinct), 4 * _VALUES_A_BATCH // scores.size):
-            table, own = (
-                np.repeat(scores[:, None], span.stop - span.start, 1),
-                slice(*np.searchsorted(places, [span.start, span.stop])),
-            )
+            table = np.repeat(scores[:, None], span.stop - span.start, 1)
+            own = slice(*np.searchsorted(places, [span.start, span.stop]))
             table[rows[own], places[own] - span.start] = changed[own]
             if metric.name in OF_PROBABILITIES:
                 table = model.log_probabilities(table.reshape(-1, scores.shape[1])).reshape(*table.shape[:2], -1)

@@ -139,10 +139,8 @@ def curves(by_name: Mapping[str, Results], quantity: str) -> Figure:
 
 def confusion_matrix(results: Results) -> Figure:
     is_test = "confusion" in results
-    counts, names = (
-        np.array((results if is_test else results["held_out"])["confusion"]),
-        [short_name(name) for name in results["classes"]],
-    )
+    counts = np.array((results if is_test else results["held_out"])["confusion"])
+    names = [short_name(name) for name in results["classes"]]
     side = 3 + 0.3 * min(len(names), 26)
     figure = Figure((side + 1.5, side), layout="constrained")
     axes = figure.add_subplot()

@@ -88,10 +88,8 @@ class Metric:
     def _from_ranks(self, scores: Floats, labels: Ints, starts: Ints, weights: Floats) -> Floats:
         """With more than two classes, the mean over classes of each against the rest."""
         _, candidates, outputs = scores.shape
-        areas, sign = (
-            np.empty((len(starts) - 1, outputs, candidates, 2)),
-            1 if outputs == 1 and not self.positive else -1,
-        )
+        areas = np.empty((len(starts) - 1, outputs, candidates, 2))
+        sign = 1 if outputs == 1 and not self.positive else -1
 
         def fill(cell: tuple[int, int]) -> None:
             slots = slice(starts[cell[0]], starts[cell[0] + 1])

@@ -83,10 +83,8 @@ class _Racer:
         return self.task if rows >= len(data) else self.task.among(stratified_sample(data, rows, self.seed, self.least))
 
     def seconds(self, entry: Entry, rows: int, refit: bool = False) -> float:
-        learner, size = (
-            entry.request.learner,
-            Size.of(self.task.data, 1 if refit else len(self.task.sizes))._replace(rows=rows),
-        )
+        learner = entry.request.learner
+        size = Size.of(self.task.data, 1 if refit else len(self.task.sizes))._replace(rows=rows)
         if rows > learner.most_rows:
             return inf
         if refit and entry.search:

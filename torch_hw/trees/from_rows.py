@@ -161,13 +161,11 @@ def _grow(X: Floats, width: int, growth: Growth, first_tree: int, scratch: _Scra
         used += 1
         while top >= 0:
             frame, own = stack[top], totals[top]
-            node, start, stop, depth, key = (
-                frame[_NODE],
-                frame[_START],
-                frame[_STOP],
-                frame[_DEPTH] + 1,
-                np.uint64(frame[_KEY]),
-            )
+            node = frame[_NODE]
+            start = frame[_START]
+            stop = frame[_STOP]
+            depth = frame[_DEPTH] + 1
+            key = np.uint64(frame[_KEY])
             rows = scratch.rows[start:stop]
             tried = _draw_thresholds(X, width, growth.share, key, scratch, rows, lanes)
             if not tried:

@@ -117,10 +117,8 @@ def _step_uncached(
     sizes: tuple[Width, Width],
 ) -> None:
     rows, places = block.astype(np.int64), np.arange(len(block), dtype=np.uint32)
-    among, steps = (
-        gram.among(torch.from_numpy(rows)).numpy(),
-        np.zeros((*scores.shape[:2], len(rows)), scores.numpy().dtype),
-    )
+    among = gram.among(torch.from_numpy(rows)).numpy()
+    steps = np.zeros((*scores.shape[:2], len(rows)), scores.numpy().dtype)
     for share, own in zip(shares, steps):
         count = _scan(among, places, block, before, share, update, *sizes)
         own[:, share.moved[:count]] = share.steps[:count].T

@@ -81,10 +81,8 @@ def add_finished(
             wanted = False
             for lane in range(lanes):
                 if coefficients[done, lane] != 0:
-                    picks[lane, counts[lane]], factors[lane, counts[lane]] = (
-                        needed * len(size),
-                        coefficients[done, lane],
-                    )
+                    picks[lane, counts[lane]] = needed * len(size)
+                    factors[lane, counts[lane]] = coefficients[done, lane]
                     counts[lane] += 1
                     wanted = True
             starts[needed] = rows[done] * columns

@@ -37,10 +37,8 @@ class IndexedPoints(Points):
                 SPARSEST_DENSE * len(X), X.values.size / most_frequent
             )
             rare = Matrix.from_scipy(X.keep_entries(~frequent[X.indices], X.indices, X.width).to_scipy().T.tocsr())
-            slots, lists = (
-                np.where(frequent, frequent.cumsum() - 1, -1),
-                (rare.indptr, rare.indices, factor * rare.values),
-            )
+            slots = np.where(frequent, frequent.cumsum() - 1, -1)
+            lists = (rare.indptr, rare.indices, factor * rare.values)
             X = X.select_columns(np.flatnonzero(frequent)).to_dense()
         # A spare strip lets loads run past the end; an odd stride in cache lines spreads rows over the cache.
         table = aligned_zeros((X.width + 1, ((len(X) + len(self.strip)) // 16 + 1 | 1) * 16), self.precision)

@@ -133,10 +133,8 @@ def train(
 
     rule = problems[0].lanes.rule
     for epochs, order in schedule.stages(checkpoints, rule):
-        publishes, share = (
-            epochs.stop in (*checkpoints, schedule.epochs),
-            runtime.part(len(epochs) / schedule.epochs / cost),
-        )
+        publishes = epochs.stop in (*checkpoints, schedule.epochs)
+        share = runtime.part(len(epochs) / schedule.epochs / cost)
         threads.run(
             partial(advance, order, rule.averages_in(epochs, schedule), publishes, share), tasks, cost * len(order)
         )

@@ -18,10 +18,8 @@ def scores(X: Matrix, weights: Floats, rows: Indices, folds: Indices) -> Floats:
     """See `Backend.linear_scores`."""
     slots, (features, _, m) = len(X if rows is None else rows), weights.shape
     assert features == X.width + 1
-    out, lanes = (
-        np.empty((slots, m), weights.dtype),
-        simd.width(min(128 // weights.itemsize, 1 << (m.bit_length() - 1))),
-    )
+    out = np.empty((slots, m), weights.dtype)
+    lanes = simd.width(min(128 // weights.itemsize, 1 << (m.bit_length() - 1)))
     score = partial(_score, *X.arrays, rows, folds, np.ascontiguousarray(weights), out, lanes)
     threads.over_range(score, slots, X.row_size * slots * (1 + m / 8))
     return out

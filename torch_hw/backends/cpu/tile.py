@@ -65,12 +65,10 @@ class TileSet:
         costs = np.zeros((lanes.folds, 0)) if lanes.class_weights is None else lanes.class_weights
         self.tiles = Tiles(state, vectors, lags, costs[fold].mT.astype(state.dtype, "C"))
         with np.errstate(over="ignore"):
-            state[:, PENALTY], state[:, PUSH], state[:, FOLD], state[:, POSITIVE] = (
-                C,
-                gain * C,
-                fold,
-                table.positive[numbers],
-            )
+            state[:, PENALTY] = C
+            state[:, PUSH] = gain * C
+            state[:, FOLD] = fold
+            state[:, POSITIVE] = table.positive[numbers]
             state[:, SCALE] = state[:, ABSORBED] = 1
             # For each lane, in float64: C / rho0 + t, and its steps since averaging started.
             self.counts = np.stack([C / table.rho0[numbers] + schedule.first_step, -table.first_averaged[numbers]], 1)

@@ -25,11 +25,9 @@ class _Batch:
 
     def __init__(self, problems: Sequence[Problem], schedule: Schedule, runtime: Runtime, scan: Scan) -> None:
         first, self.scan, self.count = problems[0], scan, len(problems)
-        self.sides, self.labels, self.width = (
-            first.lanes.sides if first.lanes.pairs else None,
-            first.lanes.labels,
-            first.X.width,
-        )
+        self.sides = first.lanes.sides if first.lanes.pairs else None
+        self.labels = first.lanes.labels
+        self.width = first.X.width
         self.groups = first.lanes.groups(by_fold=bool(first.scalers))
         self.rows = [DeviceRows(problem.X, runtime) for problem in problems]
         self.lanes = DeviceLanes([problem.lanes for problem in problems], self.groups, schedule, runtime)
