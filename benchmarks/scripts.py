@@ -46,7 +46,7 @@ def run(files: Files, table: Table) -> None:
     whole, some, a9a = files.folder / "a9a", files.scratch / "some", files.a9a.first(8000)
     save_libsvm(some, a9a.X[:, :122], a9a.y)
     contests = {
-        "svm": (whole, peers.sgd(), peers.sgd_grid(files.a9a.X, 4, 4), []),
+        "svm": (whole, peers.sgd(), peers.sgd_grid(files.a9a.X, 5, 3), []),
         "kernel-svm": (some, SVC(), {"gamma": [0.03, 0.1]}, ["--gamma", 0.03, 0.1]),
         "perceptron": (some, SVC(), {"gamma": [0.03, 0.1]}, ["--gamma", 0.03, 0.1]),
         "bayes": (whole, BernoulliNB(), {"alpha": [0.1, 1, 10]}, ["--alpha", 0.1, 1, 10]),

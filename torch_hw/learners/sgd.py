@@ -9,6 +9,7 @@ import numpy as np
 from torch_hw.backends.lanes import Lanes, Rule, Schedule
 from torch_hw.data.dataset import Dataset, Folds
 from torch_hw.data.labels import class_weights
+from torch_hw.features.scaling import has_unit_rows
 from torch_hw.learners import options
 from torch_hw.learners.base import Axes, rounded
 from torch_hw.learners.options import is_auto, or_auto
@@ -16,7 +17,7 @@ from torch_hw.runtime.context import Runtime
 
 RUN_SETTINGS = ("average", "epochs", "multiclass")  # those that tell the default run from the textbook's
 FEWEST_STEPS, _TEXTBOOK_EPOCHS = 100_000, 10
-MOST_PAIRED_CLASSES, WIDEST_PAIRED_SPARSE = 60, 100
+MOST_PAIRED_CLASSES, WIDEST_PAIRED = 60, 100
 
 
 @dataclass(eq=False, repr=False)
@@ -52,13 +53,13 @@ class Rates(NamedTuple):
     single: tuple[float, float]  # both, for a fit with no search
 
 
-LINEAR = Rates((0.3, 3, 30, 300), (0.1, 0.3, 1, 3), (10, 1))
+LINEAR = Rates((0.03, 0.3, 3, 30, 300), (0.2, 1, 3), (10, 1))
 
 
 def default_axes(settings: SgdSettings, data: Dataset, q: float, rates: Rates = LINEAR) -> Axes:
     rows = len(data)
     if len(data.classes) > MOST_PAIRED_CLASSES:  # each class is then rare, and needs the longer steps
-        rates = rates._replace(C=rates.C[-2:], steps=rates.steps[len(rates.steps) // 2 :])
+        rates = rates._replace(C=rates.C[-2:], steps=rates.steps[1:])
     axes = {"C": np.multiply(rates.C, max(rows, 100)), "step": np.array(rates.steps)}
     if not is_auto(settings.rho0) or settings.average is False:
         axes = {"C": np.geomspace(10, max(1e5, 100 * rows), 6), "step": np.geomspace(0.003, 1, 6)}
@@ -77,9 +78,9 @@ def resolve[S: SgdSettings](
     if is_auto(settings.epochs):
         settings.epochs = _TEXTBOOK_EPOCHS if is_textbook else max(_TEXTBOOK_EPOCHS, -(-FEWEST_STEPS // rows))
     if is_auto(getattr(settings, "multiclass", None)):
-        suits_pairs = len(data.classes) <= MOST_PAIRED_CLASSES and not (
-            data.X.sparse and data.X.width > WIDEST_PAIRED_SPARSE
-        )
+        # A pair's few rows are too easily parted by very many words, or by embeddings.
+        is_wide = data.X.width > WIDEST_PAIRED and (data.X.sparse or has_unit_rows(data))
+        suits_pairs = len(data.classes) <= MOST_PAIRED_CLASSES and not is_wide
         settings = replace(settings, multiclass="ovo" if suits_pairs and not is_textbook else "ovr")  # type: ignore[call-arg]
     if is_textbook and not is_auto(settings.C):
         return settings
