@@ -100,3 +100,9 @@ def test_standard_scaling_of_wide_sparse_rows_makes_no_dense_copy(monkeypatch):
 def test_the_cv_score_on_noise_is_near_chance(name):
     X, _, rng = plane(600, 10)
     assert GridSearch(ESTIMATORS[name](), cv=5).fit(np.exp(X), rng.integers(0, 2, 600)).best_score_ < 0.58
+
+
+def test_columns_of_signs_are_left_as_they_are():
+    X = np.random.default_rng(0).choice([-1.0, 1.0], (60, 4), p=[0.3, 0.7])
+    scores = [ESTIMATORS["perceptron"]("poly", 1, scale=scale).fit(X, X[:, 0] * X[:, 1]) for scale in ("auto", "none")]
+    np.testing.assert_array_equal(*(model.decision_function(X) for model in scores))

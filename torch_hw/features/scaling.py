@@ -127,9 +127,9 @@ def _learn(data: Dataset, scaling: Scaling, stats: ColumnStats, rows: Ints | Non
 
 def _auto(data: Dataset, stats: ColumnStats, scaling: Scaling) -> tuple[Floats, Floats]:
     """Each column's shift and size. Neither its unit nor its origin changes what a measurement becomes."""
-    measured = ~(stats.is_indicator | stats.is_constant)
+    measured = ~(stats.is_binary | stats.is_constant)
     # A column that is mostly one value, as a rule zero, has that value at zero, so that sparse rows stay sparse.
-    full = stats.moved > 0.5
+    full = stats.moved >= 0.5
     shift = np.where(full, stats.mean, stats.pivot) * scaling.centre
     square = stats.variance + (stats.mean - shift) ** 2
     # Its size is between its deviation, which would blow rare values up, and that of its other values.

@@ -50,6 +50,12 @@ class ColumnStats:
         at_an_end = (self.pivot == 0) | (self.pivot == 1)
         return (self.low >= 0) & (self.high <= 1) & at_an_end & (self.square == self.moved)
 
+    @cached_property
+    def is_binary(self) -> Bools:
+        """0 and 1, or -1 and 1."""
+        has_signs = (self.low == -1) & (self.high == 1) & (abs(self.pivot) == 1) & (self.square == 4 * self.moved)
+        return self.is_indicator | has_signs
+
 
 def spread_rows(rows: Ints, count: int) -> Ints:
     """At most that many, from all over. Steps of the golden ratio never fall in with a period in the data."""

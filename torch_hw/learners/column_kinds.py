@@ -6,9 +6,9 @@ import numpy as np
 
 from torch_hw.data.dataset import Dataset
 from torch_hw.data.matrix import Matrix
-from torch_hw.features.statistics import ColumnStats, limited, outlier_limits, spread_rows, whole_stats
+from torch_hw.features.statistics import limited, outlier_limits, spread_rows, whole_stats
 from torch_hw.modules.bayes import Terms
-from torch_hw.runtime.arrays import Bools, Ints
+from torch_hw.runtime.arrays import Ints
 
 BY_COLUMN = ("counts", "mixed")  # the two forms of kind "auto"
 WIDE = 1 << 12  # sparse columns, past which the empty ones are left out of the sums
@@ -28,13 +28,6 @@ def _in_use(data: Dataset) -> tuple[Ints, Dataset]:
     return columns, narrowed or data
 
 
-def _is_binary(stats: ColumnStats) -> Bools:
-    """0 and 1, or -1 and 1."""
-    return stats.is_indicator | (
-        (stats.low == -1) & (stats.high == 1) & (abs(stats.pivot) == 1) & (stats.square == 4 * stats.moved)
-    )
-
-
 def terms(data: Dataset, kind: str) -> list[Terms]:
     return data.remember(("terms", kind), lambda: _terms(data, kind))
 
@@ -52,7 +45,7 @@ def _terms(data: Dataset, kind: str) -> list[Terms]:
             columns = columns[varies]
         return [Terms("multinomial", columns, width)]
     stats = whole_stats(narrow)
-    real = ~_is_binary(stats) | (kind == "gaussian")
+    real = ~stats.is_binary | (kind == "gaussian")
     # Far from zero, sums of squares cancel. Such columns are nearly full, so centring them keeps data sparse.
     centre = np.where(abs(stats.pivot) > 4 * stats.typical, stats.pivot, 0)[real]
     parts = [
@@ -95,7 +88,7 @@ def plausible_kinds(data: Dataset) -> list[str]:
     if narrow is not data and len(np.unique(X.indices[:WIDE][X.values[:WIDE] != 1])) > max(_MANY_COLUMNS, X.row_size):
         return ["counts"]  # found with no pass over the columns, of which text has very many
     stats = whole_stats(narrow)
-    real = ~(_is_binary(stats) | stats.is_constant)
+    real = ~(stats.is_binary | stats.is_constant)
     if real.sum() < 2 or stats.low[~stats.is_constant].min() < 0:
         return ["mixed"]
     filled = np.where(stats.pivot == 0, stats.moved, 1)
