@@ -79,12 +79,12 @@ def _encoded(data: Split) -> Split:
 
 
 def measure(name: str, data: Split) -> tuple[float, float, float]:
-    """Test accuracy in points, seconds to fit, and CV accuracy if there is one."""
+    """Test accuracy in points, seconds to fit, and our CV accuracy."""
     data = data if name in OURS else _encoded(data)
     model, started = (OURS | PEERS)[name](data.X), time.perf_counter()
     model.fit(data.X, data.y)
     seconds = time.perf_counter() - started
-    return 100 * data.accuracy(model), seconds, 100 * getattr(model, "best_score_", np.nan)
+    return 100 * data.accuracy(model), seconds, 100 * model.best_score_ if name in OURS else np.nan
 
 
 def _on_noise(name: str) -> float:
@@ -104,7 +104,7 @@ def run(files: Files, table: Table) -> None:
     for path in paths:
         parts = list(splits(path))
         for name in set(names) - {"FLAML"}:  # compiles our loops, and starts the peers' workers
-            measure(name, parts[0].first(200))
+            measure(name, parts[0])
         results.append([np.mean([measure(name, data) for data in parts], 0) for name in names])
         table.row({"Table": path.name.split(".")[0]} | {n: f"{r[0]:.1f}" for n, r in zip(names, results[-1])})
     points, seconds = dict(zip(names, np.mean(results, 0)[:, 0])), dict(zip(names, np.sum(results, 0)[:, 1]))
