@@ -8,13 +8,16 @@ import socket
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from samples import ESTIMATORS, ROOT, TORCH_HW, blobs
 
 from torch_hw import load_model, save_libsvm
+from torch_hw.runtime import threads
 from torch_hw.runtime.memory import cgroup_limits
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's signals and limits")
@@ -209,3 +212,14 @@ def test_a_rank_that_dies_ends_the_job(ranks, tmp_path):
 def test_ranks_with_different_flags_are_refused(ranks):
     for process in ranks(["--seed", "1"], ["--seed", "2"]):
         assert "different data or settings" in finish(process)[2]
+
+
+def test_tasks_get_one_torch_thread_and_the_callers_setting_comes_back():
+    before = torch.get_num_threads()
+    torch.set_num_threads(3)
+    try:
+        assert threads.run(lambda _: torch.get_num_threads(), range(20), 1e9) == [1] * 20
+        with ThreadPoolExecutor() as pool:
+            assert torch.get_num_threads() == pool.submit(torch.get_num_threads).result() == 3
+    finally:
+        torch.set_num_threads(before)

@@ -18,8 +18,8 @@ _task = threading.local()
 
 
 def count() -> int:
-    """Threads on offer to the caller: torch's setting, or one inside a task of the pool."""
-    return 1 if getattr(_task, "stop", None) else torch.get_num_threads()
+    """Threads on offer to the caller: torch's setting, which is one inside a task of the pool."""
+    return torch.get_num_threads()
 
 
 @cache
@@ -47,10 +47,13 @@ def run[Item, Result](function: Callable[[Item], Result], items: Sequence[Item],
         return [function(item) for item in items]
     waiting = iter(range(len(items)))
     results: dict[int, Result] = {}
-    stop = threading.Event()
+    stop, offered = threading.Event(), count()
 
     def drain() -> None:
         _task.stop = stop
+        # Else each worker starts an OpenMP team of its own, which slows every library in the process for good.
+        if torch.get_num_threads() > 1:
+            torch.set_num_threads(1)
         try:
             for at in waiting:
                 checkpoint()
@@ -63,7 +66,7 @@ def run[Item, Result](function: Callable[[Item], Result], items: Sequence[Item],
         finally:
             _task.stop = None
 
-    helpers = [_pool(count() - 1, os.getpid()).submit(drain) for _ in range(workers - 1)]
+    helpers = [_pool(offered - 1, os.getpid()).submit(drain) for _ in range(workers - 1)]
     try:
         drain()
         for helper in helpers:
@@ -72,6 +75,7 @@ def run[Item, Result](function: Callable[[Item], Result], items: Sequence[Item],
     finally:
         stop.set()
         wait([helper for helper in helpers if not helper.cancel()])
+        torch.set_num_threads(offered)
     return [results[at] for at in range(len(items))]
 
 
