@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache
+from threading import get_ident
 
 import numpy as np
 import torch
@@ -18,8 +19,8 @@ def gains_from_a_graph(runtime: Runtime, steps: int) -> bool:
 
 
 @cache
-def _recording_stream(device: torch.device) -> torch.cuda.Stream:
-    """Only one, since cuBLAS keeps a workspace for every stream that it has seen."""
+def _recording_stream(device: torch.device, thread: int) -> torch.cuda.Stream:
+    """Only one for each thread, since cuBLAS keeps a workspace for every stream that it has seen."""
     return torch.cuda.Stream(device)
 
 
@@ -37,7 +38,7 @@ class Stepper:
 
     def _record(self) -> torch.cuda.CUDAGraph:
         with torch.cuda.device(self.runtime.device):
-            stream, graph = _recording_stream(self.runtime.device), torch.cuda.CUDAGraph()
+            stream, graph = _recording_stream(self.runtime.device, get_ident()), torch.cuda.CUDAGraph()
             stream.wait_stream(torch.cuda.current_stream())
             with torch.cuda.stream(stream):
                 self.step(self.piece)  # a piece of padding changes nothing, and gets kernels compiled
