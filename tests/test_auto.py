@@ -51,6 +51,12 @@ def test_a_budget_that_has_run_out_still_gives_a_model(caplog):
     assert "svm is left out: even a sample would take too long" in caplog.text
 
 
+def test_a_learner_that_starts_past_the_deadline_is_left_out(monkeypatch, caplog):
+    monkeypatch.setattr(race._Racer, "drop_slow", lambda _: None)
+    AutoClassifier(time_budget=1e-6).fit(*blobs(2000))
+    assert "is left out: the time budget ran out" in caplog.text
+
+
 def test_a_given_grid_runs_in_full(cli, caplog):
     printed = cli("cv", "--model", "all", "--alpha", 0.1, 1, 10, "--time-budget", 1e-6)
     assert "the grid given for bayes was run in full" in caplog.text

@@ -53,7 +53,8 @@ def test_examples_run_as_shown(file, tmp_path, monkeypatch):
             environment = os.environ | {"PYTHON": sys.executable}
             done = subprocess.run(command, shell=True, env=environment, capture_output=True, text=True, check=True)
             assert done.stdout
-            assert_alike(done.stdout, shown or done.stdout)
+            if shown:
+                assert_alike(done.stdout, shown)
 
 
 def test_links_lead_somewhere():

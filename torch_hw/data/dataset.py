@@ -51,7 +51,7 @@ class Dataset:
 
     def take(self, rows: np.ndarray) -> "Dataset":
         weights = None if self.weights is None else self.weights[rows]
-        origin = rows if self.origin is None else self.origin[rows]
+        origin = rows.astype(np.int64, copy=False) if self.origin is None else self.origin[rows]
         return Dataset(self.X.take(rows), self.labels[rows], self.classes, weights, self.has_missing, origin)
 
 

@@ -77,14 +77,12 @@ def learn_scaling(data: Dataset, scaling: Scaling, rows: Ints | None = None) -> 
 
 def row_length(data: Dataset, scaling: Scaling) -> float:
     """The mean squared length of a scaled row."""
-    if data.X.sparse and needs_none(data, scaling.mode):
-        values = data.X.values
-        return (
-            data.X.row_size
-            if data.X.all_ones
-            else data.remember("row length", lambda: float(np.einsum("i,i", values, values, dtype=float)) / len(data))
-        )
-    return data.remember(("row length", scaling), lambda: learn_scaling(data, scaling).spread[0])
+    X = data.X
+    if not (X.sparse and needs_none(data, scaling.mode)):
+        return data.remember(("row length", scaling), lambda: learn_scaling(data, scaling).spread[0])
+    if X.all_ones:
+        return X.row_size
+    return data.remember("row length", lambda: float(np.einsum("i,i", X.values, X.values, dtype=float)) / len(X))
 
 
 def scaled_deviations(data: Dataset, scaling: Scaling) -> tuple[Scaler | None, Floats]:

@@ -196,9 +196,7 @@ class KernelLearner[S: KernelSettings](Learner[S]):
                 f"support_{part}": getattr(kept, part)
                 for part in ("values", "indices", "indptr")[: 3 if kept.sparse else 1]
             }
-            arrays["support"] = (
-                arrays["support"] if data.origin is None else data.origin[arrays["support"]].astype(np.int64)
-            )
+            arrays["support"] = arrays["support"] if data.origin is None else data.origin[arrays["support"]]
         tensors = {name: backend.tensor(array) for name, array in arrays.items()}
         tensors |= scaler_tensors(learn_scaling(data, scaling_of(settings)).scaler, backend)
         return tensors | self.own_tensors(trained, lanes, support, backend)

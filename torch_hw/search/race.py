@@ -12,7 +12,7 @@ from math import inf, sqrt
 
 import numpy as np
 
-from torch_hw.learners.base import Size
+from torch_hw.learners.base import Size, rounded
 from torch_hw.learners.model import Model
 from torch_hw.learners.training import Prepared
 from torch_hw.runtime import threads
@@ -95,7 +95,7 @@ class _Racer:
         """The most rows on which they all finish in time."""
         rows = len(self.task.data)
         while rows > self.fewest and sum(self.seconds(entry, rows, refit) for entry in entries) > allowance:
-            rows = max(self.fewest, int(float(f"{rows * 0.85:.2g}")))
+            rows = max(self.fewest, int(rounded(rows * 0.85)))
         return rows
 
     def leave_out(self, entry: Entry, reason: str) -> None:

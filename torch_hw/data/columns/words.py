@@ -78,7 +78,8 @@ class Words(Column):
         for codes, words in _tokens(table.cells(name)):
             counts.update(dict(zip(words, np.bincount(codes).tolist())))
         del counts["\n"]
-        return cls(name, sorted(sorted(sorted(counts), key=counts.__getitem__, reverse=True)[:MOST_WORDS]))
+        commonest = sorted(counts, key=lambda word: (-counts[word], word))[:MOST_WORDS]
+        return cls(name, sorted(commonest))
 
     @property
     def features(self) -> list[str]:
