@@ -19,6 +19,7 @@ EIGHT = 8
 SPARE_ROWS = 32  # of a tile's vectors, past the features
 _AHEAD = 6  # rows between a prefetch and its use
 _CACHED_BYTES = 1 << 20
+_SHORT_ROW = 24  # values; adding a step of zero to so few costs less than a mispredicted branch
 Labels = tuple[Ints, Ints, Values]  # each row's class, owner and weight
 Four = tuple[Vec, Vec, Vec, Vec]
 
@@ -111,7 +112,7 @@ def _by_rows(
         else:
             sums = sums + _row_product(values, start, features, vectors, coming, along)  # type: ignore[arg-type]
         moves, step, lag = visit(sums, labels[row], owners[row], weight_of(row_weights, row), tile, update, lanes)
-        if not moves:
+        if not (moves | (stop - start <= _SHORT_ROW)):
             continue
         if along is None:
             _add_across(indices, values, start, stop, vectors, step, lanes)

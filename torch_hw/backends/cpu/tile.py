@@ -155,13 +155,12 @@ def visit(
         push = push * _get(tile.costs, label, lanes)
     misses = ((sums + _get(state, BIAS, lanes)) * (scale * y) <= update.margin) & (push != 0)
     moves, step = simd.any_set(misses), simd.where(misses, push / shrunk, 0)
-    if moves:
-        size, limit = simd.magnitude(shrunk), _AVERAGED_SCALE_RANGE if update.averages else _SCALE_RANGE
-        if simd.any_set((size <= 1 / limit) | (size > limit)):
-            simd.store(state, STEP * count, simd.where(misses, push, 0))
-            _absorb_scale(tile.vectors, tile.lags, state, update.averages)
-            step, shrunk = _get(state, STEP, lanes), _get(state, SCALE, lanes)
-        simd.store(state, BIAS * count, simd.fma(update.intercept, step, _get(state, BIAS, lanes)))
+    size, limit = simd.magnitude(shrunk), _AVERAGED_SCALE_RANGE if update.averages else _SCALE_RANGE
+    if moves & simd.any_set((size <= 1 / limit) | (size > limit)):  # one branch, which is hardly ever taken
+        simd.store(state, STEP * count, simd.where(misses, push, 0))
+        _absorb_scale(tile.vectors, tile.lags, state, update.averages)
+        step, shrunk = _get(state, STEP, lanes), _get(state, SCALE, lanes)
+    simd.store(state, BIAS * count, simd.fma(update.intercept, step, _get(state, BIAS, lanes)))
     lag = step
     if update.averages:
         total = _get(state, TOTAL, lanes)
