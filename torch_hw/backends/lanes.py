@@ -161,8 +161,8 @@ class Problem:
     def scaling(self) -> Floats | None:
         """The tables of all the scalers."""
         if self.signed:
-            return Scaler(*np.repeat([[0.5], [2]], self.X.width, 1).astype(self.X.values.dtype)).table[None]
-        return np.stack([scaler.table for scaler in self.scalers]) if self.scalers else None
+            return Scaler(*np.repeat([[0.5], [2]], self.X.width, 1).astype(self.X.values.dtype)).table(self.X)[None]
+        return np.stack([scaler.table(self.X) for scaler in self.scalers]) if self.scalers else None
 
 
 class Expansions(NamedTuple):

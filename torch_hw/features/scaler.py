@@ -1,7 +1,7 @@
 """A learned scaling of columns: x becomes (x - shift) * factor, in training after outliers are limited."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import partial
 
 import numpy as np
 import scipy.sparse as sp
@@ -10,11 +10,13 @@ from numpy.typing import DTypeLike
 from torch_hw.data.matrix import Matrix
 from torch_hw.data.rows import Indices, Values, bounds, entry
 from torch_hw.features.statistics import limited
-from torch_hw.runtime import memory, threads
+from torch_hw.runtime import memory, simd, threads
 from torch_hw.runtime.arrays import Floats, aligned_zeros
 from torch_hw.runtime.jit import inline, jit
+from torch_hw.runtime.simd import Vec, Width
 
 _MOST_SHIFTED = 0.3  # share of the columns past which sparse rows become dense
+_STRIP, _ONE = simd.width(16), simd.width(1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,11 +31,10 @@ class Scaler:
     def identity(cls, width: int, dtype: DTypeLike) -> "Scaler":
         return cls(np.zeros(width, dtype), np.ones(width, dtype))
 
-    @cached_property
-    def table(self) -> Floats:
-        """For `scale_row`."""
+    def table(self, X: Matrix) -> Floats:
+        """For `scale_row`: [4, columns], and no narrower than the rows."""
         limits = np.repeat([[-np.inf], [np.inf]], len(self.shift), 1) if self.limits is None else self.limits
-        return np.array([self.shift, self.factor, *limits], self.shift.dtype)
+        return np.array([self.shift, self.factor, *limits], np.result_type(self.shift, X.values))
 
     def makes_dense(self, X: Matrix) -> bool:
         return not X.sparse or int(np.count_nonzero(self.shift)) > _MOST_SHIFTED * X.width
@@ -43,8 +44,8 @@ class Scaler:
         if self.makes_dense(X):
             size = 2 * len(X) * X.width * np.dtype(dtype).itemsize
             memory.require(size, "the scaled rows", "use scale auto or maxabs, which keep sparse rows sparse")
-            out, arrays = aligned_zeros(X.shape, dtype), X.arrays
-            threads.over_range(lambda start, stop: _scale(*arrays, self.table, out, start, stop), len(X), out.size)
+            out = aligned_zeros(X.shape, dtype)
+            threads.over_range(partial(_scale, *X.arrays, self.table(X), out), len(X), out.size)
             return Matrix.dense(out)
         X = X if self.limits is None else limited(X, self.limits)
         if len(shifted := np.flatnonzero(self.shift)):
@@ -59,10 +60,11 @@ def scaled(X: Matrix, scaler: Scaler | None, dtype: DTypeLike) -> Matrix:
 
 
 @inline
-def _scaled_value(x: float, table: Floats, column: int) -> float:
-    low, high = table[2, np.uintp(column)], table[3, np.uintp(column)]
-    x = low if x < low else x
-    return ((high if x > high else x) - table[0, np.uintp(column)]) * table[1, np.uintp(column)]
+def _scaled(x: Vec, table: Floats, column: int, count: int, size: Width) -> Vec:
+    width = table.shape[1]
+    x = simd.at_least(simd.cast(x, table), simd.load_first(table, 2 * width + column, count, size))
+    x = simd.at_most(x, simd.load_first(table, 3 * width + column, count, size))
+    return (x - simd.load_first(table, column, count, size)) * simd.load_first(table, width + column, count, size)
 
 
 @inline
@@ -73,9 +75,14 @@ def scale_row(
     if indices is not None:
         for column in range(width):
             out[column] = -table[0, column] * table[1, column]
-    for offset in range(stop - start):
-        column, x = entry(indices, values, start, start + offset)
-        out[np.uintp(column)] = _scaled_value(x, table, column)
+        for at in range(start, stop):
+            column, value = entry(indices, values, start, at)
+            simd.store(out, column, simd.cast(_scaled(simd.full(table, value, _ONE), table, column, 1, _ONE), out))
+    elif values is not None:
+        for column in range(0, width, len(_STRIP)):
+            count = min(width - column, len(_STRIP))
+            x = _scaled(simd.load_first(values, start + column, count, _STRIP), table, column, count, _STRIP)
+            simd.store_first(out, column, count, simd.cast(x, out))
 
 
 @jit

@@ -16,6 +16,7 @@ from torch_hw.backends.base import Backend
 from torch_hw.backends.lanes import Problem
 from torch_hw.backends.reference import ReferenceBackend
 from torch_hw.data.dataset import Dataset, Folds
+from torch_hw.features.private_columns import merge_private
 from torch_hw.features.scaler import Scaler, scaled
 from torch_hw.features.scaling import Scaling, learn_scaling, needs_none, row_length, scaled_deviations
 from torch_hw.learners import linear, options, sgd
@@ -124,6 +125,7 @@ class Svm(Learner[SvmSettings]):
     ) -> Iterator[linear.Group]:
         X, scaling = data.X, _scaling(candidates[0])
         if needs_none(data, scaling.mode):
+            X = merge_private(X)
             yield linear.Group(X.astype(scaling.dtype), X, folds, [], candidates, out)
             return
 

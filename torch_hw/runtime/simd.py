@@ -142,6 +142,18 @@ def full(_: Any, array: Any, scalar: Any, size: Any) -> Any:
 
 
 @intrinsic
+def cast(_: Any, vector: Any, array: Any) -> Any:
+    """The vector in the array's element type."""
+    result = Vector(array.dtype, vector.count)
+
+    def body(context: Any, builder: Any, value: Any, _: Any) -> Any:
+        convert = builder.fpext if result.dtype.bitwidth > vector.dtype.bitwidth else builder.fptrunc
+        return value if result == vector else convert(value, context.get_value_type(result))
+
+    return _emit(result, (vector, array), body)
+
+
+@intrinsic
 def fma(_: Any, factor: Any, vector: Any, addend: Any) -> Any:
     """factor * vector + addend, where `factor` may be a scalar."""
 

@@ -16,6 +16,7 @@ from torch_hw.runtime.context import Runtime
 
 _NANOSECONDS_A_CALL = 1e8
 _STAGED_BYTES = 1 << 15
+_TILE_BYTES = 10 << 20  # a thread's share of the last cache
 
 
 class _Shape(NamedTuple):
@@ -36,9 +37,15 @@ _FOR_DENSE_ROWS = [_Shape("along", 0, 15, 0.09), _Shape("eights", 1, 19, 0.42), 
 
 
 @lru_cache
-def _best_tiling(dense: bool, row_size: int, itemsize: int, lanes: int, workers: int) -> list[tuple[_Shape, int]]:
+def _best_tiling(
+    dense: bool, row_size: int, itemsize: int, widest: int, lanes: int, workers: int
+) -> list[tuple[_Shape, int]]:
     """The quickest way to cover the lanes: a number of tiles of one shape, and at most one more for the rest."""
-    shapes = [(shape, shape.lanes(itemsize), shape.cost(row_size)) for shape in _FOR_ANY_ROWS + _FOR_DENSE_ROWS * dense]
+    shapes = [
+        (shape, shape.lanes(itemsize), shape.cost(row_size))
+        for shape in _FOR_ANY_ROWS + _FOR_DENSE_ROWS * dense
+        if shape.registers <= widest
+    ]
     tilings = []
     for shape, size, cost in shapes:
         whole, rest = divmod(lanes, size)
@@ -91,7 +98,8 @@ def _sweeps(problem: Problem, weights: Tensor, schedule: Schedule, workers: int,
     gain, intercept = (
         (4, (X.width + lanes.rule.intercept) / 4 - X.row_size) if problem.signed else (1, lanes.rule.intercept)
     )
-    size, first = (int(X.width if staged else X.row_size), runtime.dtype.itemsize), 0
+    widest = max(1, _TILE_BYTES // (X.width * simd.REGISTER_BYTES * (2 if lanes.rule.averaged else 1)))
+    size, first = (int(X.width if staged else X.row_size), runtime.dtype.itemsize, widest), 0
     for shape, count in _best_tiling(staged or not X.sparse, *size, groups.shape[1], -(-workers // len(groups))):
         width = shape.lanes(runtime.dtype.itemsize)
         numbers = groups[:, np.minimum(np.arange(first, first + count * width), groups.shape[1] - 1)].reshape(-1, width)
