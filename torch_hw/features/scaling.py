@@ -89,7 +89,9 @@ def scaled_deviations(data: Dataset, scaling: Scaling) -> tuple[Scaler | None, F
     """The scaler, and each column's standard deviation under it."""
     X = data.X
     if X.sparse and not X.all_ones and needs_none(data, scaling.mode):  # the full statistics would double a fit's time
-        mean, square = (np.bincount(X.indices, X.values.astype(float) ** power, X.width) / len(X) for power in (1, 2))
+        mean, square = (
+            np.full(len(X), 1 / len(X)) @ X.with_values(values).to_scipy() for values in (X.values, np.square(X.values, dtype=float))
+        )
         return None, np.sqrt(np.maximum(0, square - mean**2))
     scaler, stats = learn_scaling(data, scaling)
     return scaler, np.sqrt(stats.variance) * (1 if scaler is None else scaler.factor)

@@ -59,7 +59,10 @@ class ColumnStats:
 
 def spread_rows(rows: Ints, count: int) -> Ints:
     """At most that many, from all over. Steps of the golden ratio never fall in with a period in the data."""
-    return rows if len(rows) <= count else rows[(np.arange(1, count + 1) * 0.6180339887 % 1 * len(rows)).astype(int)]
+    if len(rows) <= count:
+        return rows
+    turns = np.arange(1, count + 1) * 0.6180339887
+    return rows[((turns - np.floor(turns)) * len(rows)).astype(int)]
 
 
 def _pivots(X: Matrix, rows: Ints) -> Floats:

@@ -18,6 +18,7 @@ import torch
 from torch import Tensor
 
 from torch_hw.backends.base import Backend
+from torch_hw.backends.reference import ReferenceBackend
 from torch_hw.data.dataset import Dataset, Folds
 from torch_hw.data.labels import class_weights
 from torch_hw.data.matrix import Matrix
@@ -32,7 +33,7 @@ from torch_hw.modules.bayes import TERM_COUNTS, Likelihoods, Terms, joint_scores
 from torch_hw.runtime import memory, threads
 from torch_hw.runtime.arrays import Floats, Ints, host
 from torch_hw.runtime.errors import InputError
-from torch_hw.runtime.memory import MAIN
+from torch_hw.runtime.memory import MAIN, PIECE
 
 
 def count(X: Tensor, y: Tensor, weights: Tensor, classes: int) -> Tensor:
@@ -43,7 +44,7 @@ def count(X: Tensor, y: Tensor, weights: Tensor, classes: int) -> Tensor:
 
 
 _TABLES_AT_ONCE, _MOST_TABLE_BYTES, _CELLS_A_PIECE = 5, 1 << 28, 1 << 22
-_MOST_CELLS_IN_A_PRODUCT = 64
+_MOST_CELLS_IN_A_PRODUCT = 4
 _AXES: Axes = {
     "alpha": [0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0],
     "var_smoothing": [1e-9, 1e-6, 1e-3, 0.01, 0.1, 1.0],
@@ -64,55 +65,57 @@ class BayesSettings(options.Settings):
     )
 
 
+def _add_up(places: Tensor, values: Tensor, size: int) -> Tensor:
+    sums = values.new_zeros(size, *values.shape[1:])
+    if not values.is_cpu:  # this alone adds in the same order every time
+        return sums.index_put_((places,), values, accumulate=True)
+    return sums.index_add_(0, places, values) if values.ndim > 1 else torch.bincount(places, values, size)
+
+
 def _sums(X: Matrix, cells: Ints, weights: Floats | None, size: int, backend: Backend) -> Tensor:
     """`count` as one reduction, where a row's cell stands for its fold and class."""
     dtype = backend.precise
-    if X.sparse and not backend.is_literal:
-        lengths = np.diff(X.indptr)
-        places = backend.tensor(
-            np.repeat((cells * X.width).astype(np.int32 if size * X.width < 2**31 else np.int64), lengths) + X.indices
-        )
-        values = None if X.all_ones else backend.tensor(X.values, dtype)
-        if weights is not None:
-            values = backend.tensor(np.repeat(weights, lengths), dtype) * (1 if values is None else values)
-        if values is None or values.is_cpu:
-            return torch.bincount(places, values, size * X.width).to(dtype).view(size, X.width)
-        # On CUDA, this alone adds in the same order every time.
-        return values.new_zeros(size * X.width).index_put_((places,), values, accumulate=True).view(size, X.width)
-    rows, y = backend.tensor(X.to_dense().values, dtype), backend.tensor(cells)
-    w = backend.tensor(np.ones(len(X)) if weights is None else weights, dtype)
-    if backend.is_literal:
-        return backend.steps(rows, y, w, size)  # type: ignore[attr-defined]
-    if size <= min(_MOST_CELLS_IN_A_PRODUCT, 4 * X.width):
-        return rows.new_zeros(size, len(X)).scatter_(0, y[None], w[None]) @ rows
-    places = (y[:, None] * X.width + torch.arange(X.width, device=y.device)).flatten()
-    values = (rows if weights is None else rows * w[:, None]).flatten()
-    if values.is_cpu:
-        return torch.bincount(places, values, size * X.width).view(size, X.width)
-    return values.new_zeros(size * X.width).index_put_((places,), values, accumulate=True).view(size, X.width)
+    if isinstance(backend, ReferenceBackend):
+        rows = backend.tensor(X.to_dense().values, dtype)
+        return backend.steps(rows, backend.tensor(cells), backend.tensor(_or_ones(weights, len(X)), dtype), size)
+    if X.sparse:
+        lengths, total = np.diff(X.indptr), size * X.width
+        places = np.repeat((cells * X.width).astype(np.int32 if total < 2**31 else np.int64), lengths)
+        places += X.indices
+        if X.all_ones and weights is None:
+            return torch.bincount(backend.tensor(places), minlength=total).to(dtype).view(size, X.width)
+        values = X.values if weights is None else X.values * np.repeat(weights, lengths)
+        return _add_up(backend.tensor(places), backend.tensor(values, dtype), total).view(size, X.width)
+    rows, y = backend.tensor(X.values, dtype), backend.tensor(cells)
+    if size <= _MOST_CELLS_IN_A_PRODUCT:
+        return rows.new_zeros(size, len(X)).scatter_(0, y[None], backend.tensor(_or_ones(weights, len(X)))[None]) @ rows
+    return _add_up(y, rows if weights is None else rows * backend.tensor(weights)[:, None], size)
+
+
+def _or_ones(weights: Floats | None, rows: int) -> Floats:
+    return np.ones(rows) if weights is None else weights
 
 
 def _counts(
-    parts: Sequence[Terms], data: Dataset, rows: Ints | None, groups: Ints, size: int, backend: Backend
+    parts: Sequence[Terms], data: Dataset, rows: Ints | None, groups: Ints | None, size: int, backend: Backend
 ) -> list[Tensor]:
     """Every term's sums and then the class sizes, each [size, 1, classes, ...], over `rows` (None for all)."""
     classes, columns = len(data.classes), sum(len(part.columns) * TERM_COUNTS[part.kind] for part in parts)
     memory.require(8 * _TABLES_AT_ONCE * classes * columns, "the table of counts", "use fewer features or classes")
     chosen = slice(None) if rows is None else rows
-    cells = groups.astype(np.int64) * classes + data.labels[chosen]
+    cells = data.labels[chosen].astype(np.int64) + (0 if groups is None else groups * classes)
     weights = None if data.weights is None else data.weights[chosen]
-    sums: list[Tensor] = []
-    for span in pieces(data.X, len(cells), least=size * classes):
+
+    def of_piece(span: slice) -> list[Tensor]:
         X, own = data.X.take(span if rows is None else rows[span]), None if weights is None else weights[span]
-        found = [_sums(term, cells[span], own, size * classes, backend) for part in parts for term in part.of(X)]
-        sums = [total.add_(more) for total, more in zip(sums, found)] or found
-    sizes = (
-        _sums(Matrix.dense(np.ones((len(cells), 1))), cells, weights, size * classes, backend)
-        if backend.is_literal
-        else torch.bincount(
-            torch.from_numpy(cells), None if weights is None else torch.from_numpy(weights), size * classes
-        ).to(backend.device, backend.precise)
-    )
+        return [_sums(term, cells[span], own, size * classes, backend) for part in parts for term in part.of(X)]
+
+    sums: list[Tensor] = []
+    spans = pieces(data.X, len(cells), least=size * classes)
+    for some in backend.memory.spans(len(spans), 8 * size * classes * columns, PIECE):
+        for found in backend.each(of_piece, spans[some], data.X.values.size):
+            sums = [total.add_(more) for total, more in zip(sums, found)] or found
+    sizes = _add_up(backend.tensor(cells), backend.tensor(_or_ones(weights, len(cells))), size * classes)
     return [tensor.view(size, 1, classes, -1) for tensor in (*sums, sizes)]
 
 
@@ -144,6 +147,14 @@ def _tables(
     return [as_table(table, constant * (at == 0)) for at, table in enumerate(tables)]
 
 
+def _score(parts: list[Terms], tables: list[Tensor], X: Matrix, folds: Folds, backend: Backend, out: Tensor) -> None:
+    def fill(span: slice) -> None:
+        joint = joint_scores(parts, tables, X, backend, folds.rows[span], folds.fold_of_slot[span])
+        copy_into(out[span], normalised(joint.view(out[span].shape)))
+
+    backend.each(fill, pieces(X, len(out), out[0].numel()), out.numel() * X.row_size)
+
+
 def _likelihoods(parts: Sequence[Terms], settings: BayesSettings, width: int) -> list[Likelihood]:
     return [likelihood(part, width, adapts=settings.kind not in TERM_COUNTS) for part in parts]
 
@@ -162,15 +173,13 @@ class Bayes(Learner[BayesSettings]):
     def fit(self, data: Dataset, settings: BayesSettings, backend: Backend, curve: bool) -> Tensors:
         parts = column_kinds.terms(data, settings.kind)
         counted = column_kinds.without_typos(data, settings.kind)
-        return self._tensors(
-            parts, _counts(parts, counted, None, np.zeros(len(data), np.int32), 1, backend), data, settings, backend
-        )
+        return self._tensors(parts, _counts(parts, counted, None, None, 1, backend), data, settings, backend)
 
     def carry_on(self, module: Fitted | None, data: Dataset, settings: BayesSettings, backend: Backend) -> Tensors:
         earlier = [module.terms(kind) for kind in module.kinds] if isinstance(module, Likelihoods) else []
         parts = column_kinds.widened(earlier or column_kinds.terms(data, settings.kind), data.X)
         counts = _counts(
-            parts, column_kinds.without_typos(data, settings.kind), None, np.zeros(len(data), np.int32), 1, backend
+            parts, column_kinds.without_typos(data, settings.kind), None, None, 1, backend
         )
         if isinstance(module, Likelihoods):
             totals = iter(counts)
@@ -242,10 +251,7 @@ class Bayes(Learner[BayesSettings]):
             kept = backend.tensor(scoring[0].columns) if wide else slice(None)
             for chosen in threads.spans(len(candidates), fits):
                 tables = _tables(likelihoods, training, data.classes, candidates[chosen], kept=kept)
-                target = out[folds.slots(span), chosen]
-                for piece in pieces(data.X, len(some.rows), target[0].numel()):
-                    joint = joint_scores(scoring, tables, data.X, backend, some.rows[piece], some.fold_of_slot[piece])
-                    copy_into(target[piece], normalised(joint.view(target[piece].shape)))
+                _score(scoring, tables, data.X, some, backend, out[folds.slots(span), chosen])
             backend.advance(len(some) / len(folds))
 
     def _leave_one_out(
@@ -259,7 +265,7 @@ class Bayes(Learner[BayesSettings]):
         out: Tensor,
     ) -> None:
         """Leaving a row out changes only its own class's score, and at the cost of its non-zeros."""
-        sums, sizes = counts = _counts([terms], data, None, np.zeros(len(data), np.int32), 1, backend)
+        sums, sizes = counts = _counts([terms], data, None, None, 1, backend)
         for chosen in backend.memory.spans(len(candidates), _TABLES_AT_ONCE * sums.nbytes, MAIN):
             some = candidates[chosen]
             tables, alpha = _tables([part], counts, data.classes, some, per_class=True), _smoothing(part, some, sums)

@@ -1,5 +1,7 @@
 """Naive Bayes: each likelihood's log is linear in a few *terms* of a row."""
 
+from functools import partial
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -91,11 +93,11 @@ class Likelihoods(Fitted):
         parts = [self.terms(kind) for kind in self.kinds]
         tables = [table for kind in self.kinds for table in self._tables(kind)]
 
+        def of_piece(X: Matrix, span: slice) -> Tensor:
+            return normalised(joint_scores(parts, tables, X.take(span), backend))
+
         def margins(X: Matrix) -> Tensor:
-            found = [
-                normalised(joint_scores(parts, tables, X.take(span), backend))
-                for span in pieces(X, len(X), self.shape.outputs)
-            ]
+            found = backend.each(partial(of_piece, X), pieces(X, len(X), self.shape.outputs), X.values.size)
             return (torch.cat(found) if len(found) > 1 else found[0]).to(backend.dtype)
 
         return margins

@@ -104,9 +104,10 @@ class Task:
         most = max(100, _RANKED_SCORES // self.data.outputs // self.metric.classes)
         slots = np.arange(len(self.rows))
         if len(slots) > most * self.metric.classes:
-            slots = np.unique(
-                np.concatenate([spread_rows(slots[self.labels == label], most) for label in range(self.metric.classes)])
-            )
+            kept = np.zeros(len(slots), bool)
+            for label in range(self.metric.classes):
+                kept[spread_rows(np.flatnonzero(self.labels == label), most)] = True
+            slots = np.flatnonzero(kept)
         # Each fold's model has a scale of its own, so folds are ranked apart where they can be.
         apart = not self.lacks_a_class and len(self.sizes) * self.data.outputs <= 60
         return slots, np.searchsorted(slots, np.append(0, self.sizes.cumsum())) if apart else np.array([0, len(slots)])
