@@ -1,7 +1,8 @@
 """Rows of features, dense or sparse. Only checked arrays get in, so compiled loops may trust them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,14 @@ import torch
 from numpy.typing import DTypeLike
 
 from torch_hw.runtime import memory, threads
+from torch_hw.runtime.arrays import Floats
 from torch_hw.runtime.errors import InputError
 from torch_hw.runtime.jit import jit
 
 _DENSEST_SPARSE = 0.4  # share of non-zeros above which dense rows are the faster and hardly the larger
 _WIDEST_LOOKUP = 1 << 24  # columns for which a table indexed by column beats sorting
 _NARROWEST_SPARSE = 8
+_VALUES_A_PIECE = 1 << 19
 _FARTHEST_IN_FLOAT32 = 300  # spreads from zero
 _LARGEST = {dtype: float(np.finfo(dtype).max) for dtype in ("float32", "float64")}
 
@@ -124,7 +127,7 @@ class Matrix:
 
     def in_best_layout(self) -> "Matrix":
         """Dense or sparse as the values suggest, so that the container never changes a result."""
-        stored = self.values.size if self.sparse else _count_nonzeros(self.values)
+        stored = self.values.size if self.sparse else _sum_over(self.values.ravel(), lambda x: np.count_nonzero(x != 0))
         sparse = stored <= _DENSEST_SPARSE * len(self) * self.width and self.width >= _NARROWEST_SPARSE
         return self.to_sparse() if sparse else self.to_dense()
 
@@ -205,9 +208,9 @@ def _plain(array: Any, dtype: DTypeLike) -> np.ndarray:
         return np.array(array, dtype, order="C")
 
 
-def _count_nonzeros(values: np.ndarray) -> int:
-    flat = values.reshape(-1)
-    return sum(int(np.count_nonzero(flat[span] != 0)) for span in threads.spans(flat.size, 1 << 18))
+def _sum_over(flat: Floats, measure: Callable[[Floats], float]) -> float:
+    spans = threads.spans(len(flat), _VALUES_A_PIECE)
+    return sum(threads.run(lambda span: float(measure(flat[span])), spans, len(flat) / 16))
 
 
 @jit
@@ -268,10 +271,8 @@ def as_matrix(X: Any, dtype: str, allow_missing: bool = False) -> Matrix:
         raise InputError(str(error)) from None
     flat, largest = matrix.values.reshape(-1), _LARGEST[dtype]
     # One fast pass clears nearly all input; only a sum that is out of range calls for a closer look.
-    squared = precision != dtype
-    if not (
-        matrix.all_ones or abs(float(np.einsum("i,i->", flat, flat) if squared else np.einsum("i->", flat))) < largest
-    ):
+    total = partial(np.einsum, "i->") if precision == dtype else lambda x: np.einsum("i,i->", x, x)
+    if not (matrix.all_ones or abs(_sum_over(flat, total)) < largest):
         if (abs(flat) > largest).any():
             raise InputError(f"X holds infinity, or a value too large for {dtype}")
         if not allow_missing and np.isnan(flat).any():

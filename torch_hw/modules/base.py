@@ -121,13 +121,17 @@ class Fitted(nn.Module):
 
     def scorer(self, backend: Backend) -> Scorer:
         """The faster form of `forward`. It gives [rows, 1] for two classes."""
-        return self.finished(self.reader(), self.fast_margins(backend))
+        return self.finished(self.reader(), self.fast_margins(backend), backend)
 
-    def finished(self, read: Callable[[Matrix], Matrix], margins: Scorer) -> Scorer:
-        if not self.shape.pairs:
-            return lambda X: self.scores(margins(read(X)))
-        size = max(256, _MARGINS_A_PIECE // self.shape.outputs)
-        return lambda X: torch.cat([self.scores(margins(read(X.take(span)))) for span in threads.spans(len(X), size)])
+    def finished(self, read: Callable[[Matrix], Matrix], margins: Scorer, backend: Backend) -> Scorer:
+        def whole(X: Matrix) -> Tensor:
+            return self.scores(margins(read(X)))
+
+        def in_pieces(X: Matrix) -> Tensor:
+            spans = threads.spans(len(X), max(256, _MARGINS_A_PIECE // self.shape.outputs))
+            return torch.cat(backend.each(lambda span: whole(X.take(span)), spans, len(X) * self.shape.outputs))
+
+        return in_pieces if self.shape.pairs else whole
 
     @property
     def scaler(self) -> Scaler | None:
@@ -159,4 +163,5 @@ def vote(margins: Tensor, classes: int) -> Tensor:
     sides = torch.from_numpy(pair_sides(classes)).to(margins)
     confidence = margins @ sides
     # A class starts with the votes of the pairs in which it is the earlier.
-    return (margins > 0).to(margins.dtype) @ sides + (sides < 0).sum(0) + confidence / (3 * (confidence.abs() + 1))
+    votes = (margins.sign().clamp_(min=0) @ sides).add_((sides < 0).sum(0))
+    return votes.addcdiv_(confidence, confidence.abs().add_(1), value=1 / 3)

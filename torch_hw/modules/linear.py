@@ -35,7 +35,7 @@ class Linear(Fitted):
         # Weights of zero for the unused columns save renumbering every row.
         weights = np.zeros((self.shape.width + 1, self.shape.outputs))
         weights[np.append(host(self.input_columns), -1)] = unscaled(host(self.weights), self.scaler)
-        return self.finished(lambda X: X, self._product(weights, backend))
+        return self.finished(lambda X: X, self._product(weights, backend), backend)
 
     def fast_margins(self, backend: Backend) -> Scorer:
         return self._product(unscaled(host(self.weights), self.scaler), backend)
