@@ -90,7 +90,8 @@ def scaled_deviations(data: Dataset, scaling: Scaling) -> tuple[Scaler | None, F
     X = data.X
     if X.sparse and not X.all_ones and needs_none(data, scaling.mode):  # the full statistics would double a fit's time
         mean, square = (
-            np.full(len(X), 1 / len(X)) @ X.with_values(values).to_scipy() for values in (X.values, np.square(X.values, dtype=float))
+            np.full(len(X), 1 / len(X)) @ X.with_values(values).to_scipy()
+            for values in (X.values, np.square(X.values, dtype=float))
         )
         return None, np.sqrt(np.maximum(0, square - mean**2))
     scaler, stats = learn_scaling(data, scaling)

@@ -178,9 +178,7 @@ class Bayes(Learner[BayesSettings]):
     def carry_on(self, module: Fitted | None, data: Dataset, settings: BayesSettings, backend: Backend) -> Tensors:
         earlier = [module.terms(kind) for kind in module.kinds] if isinstance(module, Likelihoods) else []
         parts = column_kinds.widened(earlier or column_kinds.terms(data, settings.kind), data.X)
-        counts = _counts(
-            parts, column_kinds.without_typos(data, settings.kind), None, None, 1, backend
-        )
+        counts = _counts(parts, column_kinds.without_typos(data, settings.kind), None, None, 1, backend)
         if isinstance(module, Likelihoods):
             totals = iter(counts)
             for before, part in zip(earlier, parts):

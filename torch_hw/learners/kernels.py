@@ -131,9 +131,8 @@ class KernelLearner[S: KernelSettings](Learner[S]):
             + visits * groups * (kernels * 3e-8 + lanes * lane_visit + stepping)
             + size.rows**2 * size.classes * len(candidates) * 3e-11
         )
-        return Seconds(
-            cpu, visits * groups * (1e-6 + rows * (kernels + lanes / 8) * 2e-12) + size.rows**2 * size.width * 1e-13
-        )
+        gpu = visits * groups * (1e-6 + rows * (kernels + lanes / 8) * 2e-12) + size.rows**2 * size.width * 1e-13
+        return Seconds(cpu, gpu + pairs * size.classes**2 * 1e-2)  # each pair records a graph
 
     def module(self, settings: S, shape: Shape, tensors: Tensors) -> Expansion:
         return Expansion(shape._replace(pairs=sgd.has_pairs(settings, shape.classes)), tensors, kernel_of(settings))

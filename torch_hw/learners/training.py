@@ -28,7 +28,8 @@ from torch_hw.runtime.errors import InputError
 from torch_hw.runtime.memory import MAIN, Budget
 from torch_hw.runtime.notes import note
 
-_GPU_START_SECONDS, _GPU_JOB_SECONDS = 4.0, 0.2  # making a CUDA context and loading kernels; copies and graphs
+_GPU_START_SECONDS, _GPU_JOB_SECONDS = 2.0, 0.2  # making a CUDA context and loading kernels; copies and graphs
+_THREADS_POWER = 0.6  # sixteen threads were measured to do the work of about five
 _STREAM_ROWS = 10_000  # C and the step suit at least this many, however small the first part is
 
 
@@ -39,9 +40,8 @@ def choose_device(learner: Learner[Any], candidates: Sequence[Settings], data: D
     if settings.backend not in ("auto", "triton"):
         return CPU
     seconds = learner.seconds(candidates, Size.of(data, folds))
-    workers = min(threads.count(), folds * len(candidates) * data.outputs)
     start = _GPU_JOB_SECONDS if torch.cuda.is_initialized() else _GPU_START_SECONDS
-    if seconds.cpu / workers < start + seconds.gpu or not torch.cuda.is_available():
+    if seconds.cpu / threads.count() ** _THREADS_POWER < start + seconds.gpu or not torch.cuda.is_available():
         return CPU
     device = named_device("cuda")
     if fault := triton_fault(device):
