@@ -20,7 +20,7 @@ from benchmarks.timing import THREADS, Entry, Table
 from torch_hw import GridSearch, KernelPerceptron, KernelSVM, LinearSVM, NaiveBayes, load_badges, load_libsvm
 from torch_hw.backends import choose_backend
 from torch_hw.cli.main import main
-from torch_hw.data.matrix import as_matrix
+from torch_hw.data.checks import as_matrix
 from torch_hw.report import explanations
 from torch_hw.runtime.devices import CPU
 from torch_hw.runtime.memory import Budget

@@ -142,9 +142,8 @@ class Lanes:
             rows = held.sum(0) - held[1:]
             steps = epochs * (rows[:, self.sides].sum(2)[fold, output] if self.pairs else rows.sum(1)[fold])
         first = (steps * (1 - self.rule.averaged)).astype(np.int64)
-        return LaneTable(
-            fold, self.sides[output, 1], self.C[candidate], self.rho0[candidate], first, np.maximum(1, steps - first)
-        )
+        averaged = np.maximum(1, steps - first)
+        return LaneTable(fold, self.sides[output, 1], self.C[candidate], self.rho0[candidate], first, averaged)
 
 
 @dataclass(frozen=True, eq=False)

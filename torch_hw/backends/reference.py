@@ -29,9 +29,8 @@ class ReferenceBackend(TorchBackend):
         order = (row for _, visits in schedule.stages() for row in visits[trains[visits]].tolist())
         y = np.where(lanes.labels == lanes.sides[output, 1], 1, -1)
         rates = (float(lanes.C[candidate]), float(lanes.rho0[candidate])) if lanes.rule.shrinks else ()
-        return self.steps(
-            rows, self.tensor(y, self.dtype), self.tensor(lanes.weights(int(fold)), self.dtype), *rates, order, **start
-        )
+        weights = self.tensor(lanes.weights(int(fold)), self.dtype)
+        return self.steps(rows, self.tensor(y, self.dtype), weights, *rates, order, **start)
 
     def _trains(self, lanes: Lanes, lane: int) -> np.ndarray:
         seen = np.isin(lanes.labels, lanes.sides[lane % len(lanes.sides)]) | (not lanes.pairs)
@@ -47,10 +46,8 @@ class ReferenceBackend(TorchBackend):
     def gram_matrix(self, gram: Gram, kernel: int, lanes: Lanes) -> Tensor:
         memory.require(3 * len(gram.X) ** 2 * self.dtype.itemsize, "the Gram matrix", "use backend auto")
         rows, chosen = self.tensor(gram.X.to_dense().values, self.precise), gram.kernels[kernel]
-        return (
-            chosen.finish(rows if chosen.name == "precomputed" else chosen.base(rows, rows)).to(self.dtype)
-            + lanes.rule.intercept
-        )
+        base = rows if chosen.name == "precomputed" else chosen.base(rows, rows)
+        return chosen.finish(base).to(self.dtype) + lanes.rule.intercept
 
     def train_linear(
         self, problems: Sequence[Problem], schedule: Schedule, checkpoints: Sequence[int] = ()
@@ -61,9 +58,9 @@ class ReferenceBackend(TorchBackend):
             lanes, table = problem.lanes, problem.lanes.table(schedule.epochs)
             for lane in range(len(lanes)):
                 X, rows = self.features(problem, table.fold[lane]), int(self._trains(lanes, lane).sum())
-                start = (
-                    {} if problem.start is None else {"w": problem.start[: X.shape[1], lane], "t": schedule.first_step}
-                )
+                start = {}
+                if problem.start is not None:
+                    start = {"w": problem.start[: X.shape[1], lane], "t": schedule.first_step}
                 places, total = {epoch * rows: at for at, epoch in enumerate(epochs)}, X.new_zeros(X.shape[1])
                 for done, step in enumerate(self.run(X, lanes, lane, schedule, **start), 1):
                     counted = done - table.first_averaged[lane] if lanes.rule.averaged else 0
@@ -85,10 +82,8 @@ class ReferenceBackend(TorchBackend):
                     last[cell] = step.alpha
                     mean[cell] += step.alpha if done >= table.first_averaged[lane] else 0
                     updates[cell][done // rows] += step.updated
-                y = (
-                    self.tensor(np.where(lanes.labels == table.positive[lane], 1, -1), self.dtype)
-                    + 0 * (K @ last[cell]).sum()
-                )
+                y = self.tensor(np.where(lanes.labels == table.positive[lane], 1, -1), self.dtype)
+                y += 0 * (K @ last[cell]).sum()  # so that scores which overflowed show as NaN
                 last[cell], mean[cell] = y * last[cell], y * mean[cell] / table.averaged_steps[lane]
                 self.advance(1 / (shape[0] * shape[1]))
         return Expansions(last, mean if lanes.rule.averaged else None, updates)

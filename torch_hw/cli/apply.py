@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from torch_hw.cli.console import Parser, new_file
+from torch_hw.cli.console import COLUMNS, Parser, new_file
 from torch_hw.data.formats.libsvm import save_libsvm
 from torch_hw.data.labels import decide
 from torch_hw.data.matrix import Matrix
@@ -37,9 +37,8 @@ def rows_parser(program: str, description: str) -> Parser:
     parser.add_argument("--encoding", metavar="NAME", help="of FILE (default: UTF-8)")
     parser.add_argument("--no-header", dest="header", action="store_false", help="the table's first row is data")
     parser.add_argument("--device", default="auto", help="auto (the CPU), cpu, cuda, cuda:N or mps")
-    parser.add_argument(
-        "--memory-budget", default="auto", metavar="SIZE", help=options_of(Settings)["memory_budget"].metadata["help"]
-    )
+    purpose = options_of(Settings)["memory_budget"].metadata["help"]
+    parser.add_argument("--memory-budget", default="auto", metavar="SIZE", help=purpose)
     return parser
 
 
@@ -60,37 +59,29 @@ def predict(arguments: Sequence[str], program: str) -> None:
     parser.add_argument(
         "--proba", "--probabilities", action="store_true", help="print CSV, with each class's probability"
     )
-    parser.add_argument(
-        "--keep", nargs="+", action="extend", default=[], metavar="COLUMN", help="print CSV, with these columns first"
-    )
+    parser.add_argument("--keep", **COLUMNS, help="print CSV, with these columns first")
     args = parser.read(arguments)
     model, done, gaps = stored_model(args), 0, 0
     names = model.label_names
-    header = [
-        *args.keep,
-        "label",
-        *(["score"] if len(names) == 2 else [f"score_{name}" for name in names]) * args.scores,
-    ]
+    header = [*args.keep, "label"]
+    header += (["score"] if len(names) == 2 else [f"score_{name}" for name in names]) * args.scores
     header += [f"p_{name}" for name in names] * args.proba
-    write = (
-        (lambda text: sys.stdout.write("\n".join(map(printable, text.split("\n")))))
-        if sys.stdout.isatty()
-        else sys.stdout.write
-    )
     for rows in read_rows(args, model, whole=False, keep=args.keep):
         # A row of bare delimiters gets an empty line, once a data row follows it.
-        before = (
-            np.searchsorted(rows.table.places, rows.table.empty_rows) if rows.table is not None else np.zeros(0, int)
-        )
+        before = np.zeros(0, int) if rows.table is None else np.searchsorted(rows.table.places, rows.table.empty_rows)
         skipped = np.bincount(before, minlength=len(rows.X) + 1)
         skipped[0], gaps = skipped[0] + gaps, skipped[-1] + gaps * (not len(rows.X))
         for span, lines in _lines(args, model, rows, done):
             for at in np.flatnonzero(skipped[span]):
                 lines[at] = "\n" * skipped[span][at] + lines[at]
-            write(csv_text([header]) * (len(header) > 1 and not done + span.start) + "\n".join(lines) + "\n")
+            _write(csv_text([header]) * (len(header) > 1 and not done + span.start) + "\n".join(lines) + "\n")
         done += len(rows.X)
     if not done:
         raise InputError(f"{args.file}: the table has a header but no rows")
+
+
+def _write(text: str) -> None:
+    sys.stdout.write("\n".join(map(printable, text.split("\n"))) if sys.stdout.isatty() else text)
 
 
 def _lines(args: argparse.Namespace, model: Model, rows: Rows, done: int) -> Iterator[tuple[slice, list[str]]]:
@@ -101,17 +92,13 @@ def _lines(args: argparse.Namespace, model: Model, rows: Rows, done: int) -> Ite
     for span in threads.spans(len(rows.X), _SCORES_A_WRITE // len(names)):
         scores = model.host_scores(rows.X.take(span))
         for row in np.flatnonzero(~np.isfinite(scores).all(1))[:1]:
-            raise InputError(
-                f"{args.file}: row {done + span.start + row + 1} has values too large for {model.settings.dtype}"
-            )
+            number = done + span.start + row + 1
+            raise InputError(f"{args.file}: row {number} has values too large for {model.settings.dtype}")
         texts = [*(texts[codes[span]] for texts, codes in kept), names[decide(scores)]]
-        numbers = [
-            *(scores.T if args.scores else ()),
-            *(np.exp(model.log_probabilities(scores)).T if args.proba else ()),
-        ]
-        layout = ",".join(
-            ["%s"] * len(texts) + ["%.9g" if model.settings.dtype == "float32" else "%.17g"] * len(numbers)
-        )
+        numbers = list(scores.T) if args.scores else []
+        numbers += list(np.exp(model.log_probabilities(scores)).T) if args.proba else []
+        digits = "%.9g" if model.settings.dtype == "float32" else "%.17g"
+        layout = ",".join(["%s"] * len(texts) + [digits] * len(numbers))
         columns = [column.tolist() for column in texts + numbers]
         yield span, [layout % row for row in zip(*columns)] if is_csv else columns[0]
 
@@ -128,8 +115,5 @@ def transform(arguments: Sequence[str], program: str) -> None:
     if rows.table is not None and (name := name_finder(rows.table.names)(model.schema.label_column or "")):
         labelled, found = labelled_rows(rows.table, name, known=model.label_names)
         labels = found if len(labelled) == len(rows.X) else None
-    save_libsvm(
-        out,
-        Matrix.dense(host(model.module.transform(rows.X, model.backend))),
-        None if labels is None else labels.values,
-    )
+    votes = Matrix.dense(host(model.module.transform(rows.X, model.backend)))
+    save_libsvm(out, votes, None if labels is None else labels.values)

@@ -11,6 +11,8 @@ from torch_hw.runtime.errors import InputError
 from torch_hw.runtime.jit import on_first_compile
 from torch_hw.runtime.notes import note
 
+COLUMNS: dict[str, Any] = {"nargs": "+", "action": "extend", "default": [], "metavar": "COLUMN"}
+
 
 class Parser(argparse.ArgumentParser):
     def __init__(self, program: str, description: str) -> None:

@@ -31,19 +31,11 @@ _MOST_LINES = 20
 def explain(arguments: Sequence[str], program: str) -> None:
     parser = rows_parser(program, "Rank the input columns by what shuffling each costs on the labelled rows of FILE.")
     add = parser.add_argument
-    add(
-        "--row", type=int, metavar="N", help="instead show what pushed the prediction for this data row, counted from 1"
-    )
+    add("--row", type=int, metavar="N", help="instead show what decided this data row, counted from 1")
     add("--label", metavar="COLUMN", help="FILE's label column (default: that of the training file)")
     add("--metric", choices=METRICS, metavar="NAME", help="%(choices)s (default: the run's own)")
     add("--repeats", type=int, default=5, metavar="N", help="shuffles of each column (default: %(default)s)")
-    add(
-        "--rows",
-        type=int,
-        default=5000,
-        metavar="N",
-        help="the most rows to use, drawn at random (default: %(default)s)",
-    )
+    add("--rows", type=int, default=5000, metavar="N", help="the most to use, drawn at random (default: %(default)s)")
     add("--seed", type=int, default=0, help="(default: %(default)s)")
     add("--out", metavar="DIR", help="the folder for importance.png (default: the run's own)")
     add("--no-plot", dest="plot", action="store_false", help="leave out the picture")
@@ -63,13 +55,8 @@ def _importance(args: argparse.Namespace, model: Model) -> tuple[Results, list[s
     if not (1 <= args.repeats <= 1000 and args.rows >= 2):
         raise InputError("--repeats must be from 1 to 1,000, and --rows 2 or more")
     seed, options = check_value(Settings, "random_state", args.seed), TableOptions(args.label, header=args.header)
-    X, labels = read_labelled(
-        Source(args.file, args.encoding),
-        replace(model.schema, label_names=model.label_names),
-        model.width,
-        model.settings.dtype,
-        options,
-    )
+    source, schema = Source(args.file, args.encoding), replace(model.schema, label_names=model.label_names)
+    X, labels = read_labelled(source, schema, model.width, model.settings.dtype, options)
     rows = np.sort(shuffled(len(X), seed)[: args.rows])
     X, labels, folder = X.take(rows), labels[rows], runs.folder_of(args.run)
     metric = Metric(args.metric or _run_metric(Path(args.run)), len(model.classes), model.positive)
@@ -79,10 +66,8 @@ def _importance(args: argparse.Namespace, model: Model) -> tuple[Results, list[s
     names, falls = permutation_importance(model, X, labels, metric, args.repeats, seed)
     order = np.argsort(-falls.mean(1), kind="stable").tolist()
     results: Results = {"metric": metric.name, "score": score, "rows": len(X), "repeats": args.repeats}
-    results |= {
-        key: {names[at]: values[at] for at in order}
-        for key, values in (("importance", falls.mean(1).tolist()), ("spread", falls.std(1).tolist()))
-    }
+    for key, values in ("importance", falls.mean(1)), ("spread", falls.std(1)):
+        results[key] = {names[at]: float(values[at]) for at in order}
     table = [
         [short_name(name, 40), *(score_text(results[key][name], metric.name, "") for key in ("importance", "spread"))]
         for name in list(results["importance"])[:_MOST_LINES]
@@ -122,22 +107,16 @@ def _one_row(args: argparse.Namespace, model: Model) -> tuple[Results, list[str]
     del results["rival"]
 
     def cell(name: str) -> str:
-        own = rows.table is not None and name_finder(rows.table.names)(name)
-        return (
-            short_name(rows.table.take(np.array([args.row - 1])).cells(own).texts[0])
-            if rows.table is not None and own
-            else ""
-        )
+        if rows.table is None or not (own := name_finder(rows.table.names)(name)):
+            return ""
+        return short_name(rows.table.take(np.array([args.row - 1])).cells(own).texts[0])
 
     table = [
         [short_name(name, 40), cell(name), f"{effect:+.4g}"]
         for name, effect in list(results["contributions"].items())[:_MOST_LINES]
     ]
-    how = (
-        "exact: they add up to the difference"
-        if found["exact"]
-        else "what the score loses when only that column is made typical"
-    )
+    how = "what the score loses when only that column is made typical"
+    how = "exact: they add up to the difference" if found["exact"] else how
     return results, [
         f"row {args.row}: {short_name(names[predicted])}",
         f"score for {short_name(names[toward])} against {short_name(names[against])}: "

@@ -13,15 +13,14 @@ from torch_hw import __version__
 from torch_hw.cli import flags, main
 from torch_hw.cli.console import Parser
 from torch_hw.cli.inputs import Inputs, input_words
-from torch_hw.cli.record import write_run
+from torch_hw.cli.record import write_run, write_search
 from torch_hw.learners import LEARNERS, training
 from torch_hw.learners.base import Axes
-from torch_hw.learners.options import MACHINE_SETTINGS, options_of
-from torch_hw.report.held_out import held_out_csv, scores_csv
+from torch_hw.learners.prepared import Prepared
 from torch_hw.report.results import Results, comparison, search_results
 from torch_hw.report.summary import summary
 from torch_hw.report.trace import trace_lines, trace_results
-from torch_hw.runtime import files, notes, team
+from torch_hw.runtime import notes, team
 from torch_hw.runtime.context import share_of
 from torch_hw.runtime.devices import named_device
 from torch_hw.runtime.errors import InputError
@@ -52,9 +51,8 @@ def _read(args: argparse.Namespace, given: Axes, request: Request) -> tuple[Inpu
     inputs = Inputs.read(args, request.settings, given.get("kernel") == ["precomputed"])
     if args.earlier is None:
         return inputs, {}
-    changed = [
-        own["file"] for part, own in inputs.record.items() if own["sha256"] != args.earlier.get(part, {}).get("sha256")
-    ]
+    earlier = {part: own.get("sha256") for part, own in args.earlier.items()}
+    changed = [own["file"] for part, own in inputs.record.items() if own["sha256"] != earlier.get(part)]
     for name in changed:
         notes.note(f"{name} has changed since that run, so the result may differ")
     return inputs, {"data_changed": bool(changed)}
@@ -75,11 +73,10 @@ def _train(args: argparse.Namespace, given: Axes) -> None:
     with RunFolder(args.out, f"train-{args.model}") as folder:
         inputs, found = _read(args, given, request)
         job = request.learner, request.settings
-        prepared = training.Prepared.of(inputs.training.data, inputs.training.schema, *job)
+        prepared = Prepared.of(inputs.training.data, inputs.training.schema, *job)
         if args.trace:
-            found["trace"] = trace_results(
-                islice(training.reference_steps(*job, prepared), args.trace), inputs.training.rows
-            )
+            steps = islice(training.reference_steps(*job, prepared), args.trace)
+            found["trace"] = trace_results(steps, inputs.training.rows)
         with progress_bar("training") as progress:
             model = training.train(*job, prepared, progress, curve=True)
         results = write_run(folder, args, inputs, model, found, None)
@@ -92,7 +89,7 @@ def cv(arguments: Sequence[str], program: str) -> None:
 
 def _cv(args: argparse.Namespace, given: Axes) -> None:
     requests = [Request.of(LEARNERS[name], given) for name in (LEARNERS if args.model == "all" else [args.model])]
-    budget = checked_budget(args.time_budget)
+    checked_budget(args.time_budget)
     with team.join() as ranks, notes.silenced(not ranks.leads):
         with RunFolder(args.out, f"cv-{args.model}") if ranks.leads else nullcontext() as folder:
             inputs, found = _read(args, given, requests[0])
@@ -101,44 +98,35 @@ def _cv(args: argparse.Namespace, given: Axes) -> None:
             threshold = checked_threshold(args.threshold, metric)
             folds = make_folds(args.folds, data, requests[0].settings.random_state, inputs.training.groups)
             task = Task(data, schema, [folds], metric, threshold, ranks)
-            with progress_bar("searching", ranks.leads) as progress:
-                if args.model == "all" or budget:
-                    deadline = budget and (main.process_start or args.started) + budget - _SECONDS_TO_WRITE * (
-                        1 + 5 * args.plot + len(data) / 2e5
-                    )
-                    result = race(requests, task, deadline, progress, curve=True)
-                else:
-                    best = search(requests, task, share_of(progress, 0.9))
-                    result = Race(
-                        [Entry(requests[0], best)],
-                        best,
-                        best.refit(share_of(progress, 0.1), curve=True) if folder else None,
-                    )
+            result = _searched(args, requests, task)
             if folder is None or result.model is None:
                 return
             advise(result.best, flags.typed)
             found |= search_results(result.best) | _next_steps(args, given, result.best)
             if args.model == "all":
                 found["comparison"] = comparison(result)
-            files.write(
-                folder.file(runs.SCORES), scores_csv([entry.search for entry in result.entries if entry.search])
-            )
-            with files.atomic(folder.file(runs.HELD_OUT)) as file:
-                file.writelines(
-                    text.encode() for text in held_out_csv(result.best, inputs.training.rows, inputs.training.kept)
-                )
+            write_search(folder, result, inputs.training)
             results = write_run(folder, args, inputs, result.model, found, metric)
         _show(args, results)
         sys.stdout.flush()
 
 
+def _searched(args: argparse.Namespace, requests: Sequence[Request], task: Task) -> Race:
+    deadline, leads = None, task.team.leads
+    if args.time_budget:
+        writing = _SECONDS_TO_WRITE * (1 + 5 * args.plot + len(task.data) / 2e5)
+        deadline = (main.process_start or args.started) + args.time_budget - writing
+    with progress_bar("searching", leads) as progress:
+        if args.model == "all" or args.time_budget:
+            return race(requests, task, deadline, progress, curve=True)
+        best = search(requests, task, share_of(progress, 0.9))
+        model = best.refit(share_of(progress, 0.1), curve=True) if leads else None
+    return Race([Entry(requests[0], best)], best, model)
+
+
 def _next_steps(args: argparse.Namespace, given: Axes, best: Search) -> Results:
     """The command that trains the winner again, and the flags for a finer grid around it."""
-    own = {
-        name: values
-        for name, values in given.items()
-        if name in options_of(best.learner.settings) and name not in MACHINE_SETTINGS
-    }
+    own = {name: values for name, values in given.items() if name in best.winner.settings.portable()}
     winner = own | {name: [value] for name, value in best.winner.params.items()}
     words = ["python", "train.py", *input_words(args), *["--model", best.learner.name] * (best.learner.name != "svm")]
     model = f"--model {best.learner.name} " * (args.model == "all")

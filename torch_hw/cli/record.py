@@ -11,11 +11,21 @@ import torch
 
 from torch_hw import __version__
 from torch_hw.cli.inputs import Inputs
+from torch_hw.data.reading import Training
 from torch_hw.learners.model import Model
+from torch_hw.report.held_out import held_out_csv, scores_csv
 from torch_hw.report.results import Results, held_back_results, model_results
+from torch_hw.runtime import files
 from torch_hw.search.metrics import Metric
+from torch_hw.search.race import Race
 from torch_hw.store import runs
 from torch_hw.store.model_file import save_model
+
+
+def write_search(folder: runs.RunFolder, race: Race, training: Training) -> None:
+    files.write(folder.file(runs.SCORES), scores_csv([entry.search for entry in race.entries if entry.search]))
+    with files.atomic(folder.file(runs.HELD_OUT)) as file:
+        file.writelines(text.encode() for text in held_out_csv(race.best, training.rows, training.kept))
 
 
 def write_run(

@@ -51,17 +51,19 @@ def report(arguments: Sequence[str], program: str) -> None:
 
 def _line(run: Path) -> Results:
     with store.stored(run, store.METRICS) as results, store.stored(run, store.SETTINGS) as record:
-        line = {
-            "run": str(run),
-            "data": str(record["data"]["train"]["file"]),
-            "sha256": str(record["data"]["train"]["sha256"]),
-        }
+        train = record["data"]["train"]
+        line = {"run": str(run), "data": str(train["file"]), "sha256": str(train["sha256"])}
         line |= {"model": str(results["model"]), "metric": str(results.get("metric", "accuracy"))}
         numbers = {
             name: None if results.get(name) is None else float(results[name])
             for name in ("cv_score", "cv_std", "test_accuracy", "seconds")
         }
         return line | numbers | {"params": {name: results["params"][name] for name in results["shown_params"]}}
+
+
+def _place(line: Results) -> tuple[str, str, str, bool, float]:
+    loss = (line["cv_score"] or 0) * (1 if line["metric"] == "log_loss" else -1)
+    return line["data"], line["sha256"], line["metric"], line["cv_score"] is None, loss
 
 
 def runs(arguments: Sequence[str], program: str) -> None:
@@ -77,32 +79,15 @@ def runs(arguments: Sequence[str], program: str) -> None:
                 lines += [_line(run)] if (run / store.METRICS).exists() else []
             except (InputError, OSError) as error:
                 note(f"left out: {error}")
-    lines.sort(
-        key=lambda line: (
-            line["data"],
-            line["sha256"],
-            line["metric"],
-            line["cv_score"] is None,
-            (line["cv_score"] or 0) * (1 if line["metric"] == "log_loss" else -1),
-        )
-    )
+    lines.sort(key=_place)
     if args.json or not lines:
         print(store.to_json(lines) if args.json else f"no runs in {printable(', '.join(args.folders))}")
         return
     table = [["run", "data", "model", "metric", "CV", "sd", "test accuracy", "settings"]]
     for line in lines:
-        scores = (
-            score_text(line["cv_score"], line["metric"]),
-            score_text(line["cv_std"], line["metric"], ""),
-            score_text(line["test_accuracy"]),
-        )
+        metric = line["metric"]
+        scores = score_text(line["cv_score"], metric), score_text(line["cv_std"], metric, "")
         data = f"{short_name(Path(line['data']).name)} {line['sha256'][:6]}"
-        table.append(
-            list(
-                map(
-                    printable,
-                    [line["run"], data, line["model"], line["metric"], *scores, settings_text(line["params"])],
-                )
-            )
-        )
+        cells = [line["run"], data, line["model"], metric, *scores, score_text(line["test_accuracy"])]
+        table.append(list(map(printable, [*cells, settings_text(line["params"])])))
     print("\n".join(aligned(table, (0, 1, 2, 3, 7))))

@@ -71,18 +71,14 @@ def study(arguments: Sequence[str], program: str) -> None:
             inputs = [] if args.folder is None else [train.name, "--test", test.name]
             return f"{shlex.join(['python', 'cv.py', *inputs, '--model', learner])} {typed(given)}"
 
-        result = run_study(
-            training, read_labelled(test, training.schema, training.data.X.width, _DTYPE), seed, _DTYPE, seeds, command
-        )
+        tested = read_labelled(test, training.schema, training.data.X.width, _DTYPE)
+        result = run_study(training, tested, seed, _DTYPE, seeds, command)
         if args.plot:
             _draw(result, folder)
         record = {"run": str(folder.path), "sha256": {"train": train.digest, "test": test.digest}} | asdict(result)
         folder.write_json("study.json", record)
-        origin = (
-            "generated from made-up names"
-            if args.folder is None
-            else f"`{Path(train.name).name}` and `{Path(test.name).name}`"
-        )
+        names = f"`{Path(train.name).name}` and `{Path(test.name).name}`"
+        origin = "generated from made-up names" if args.folder is None else names
         files.write(folder.file("report.md"), study_text.study_report(result, origin, args.plot))
     table = aligned(study_text.comparison_table(result))
     print(to_json(record) if args.json else "\n".join([*table, f"report: {folder.path / 'report.md'}"]))

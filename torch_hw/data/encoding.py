@@ -62,11 +62,8 @@ def _why_unusable(table: Table, name: str, kind: type[Column]) -> str | None:
     if all(map(is_missing, texts)):
         return "it is empty"
     is_distinct = len(texts) >= 0.9 * len(table)
-    if (
-        is_named_as_id(name)
-        and is_distinct
-        and not (kind is Number and any("." in text.rstrip("0")[:-1] for text in texts[:_ENOUGH_ROWS]))
-    ):
+    has_fractions = kind is Number and any("." in text.rstrip("0")[:-1] for text in texts[:_ENOUGH_ROWS])
+    if is_named_as_id(name) and is_distinct and not has_fractions:
         return "it is an id"
     if kind is Category and is_distinct and len(texts) >= _ENOUGH_ROWS:
         return "nearly every row has a different text, like an id; --words or --text would keep it"
@@ -119,7 +116,7 @@ def _numbers(table: Table, found: list[tuple[Column, str]], dtype: str) -> np.nd
         block = np.empty((len(table), len(found)))
         for at, (column, name) in enumerate(found):
             assert isinstance(column, Number)
-            block[:, at] = table.values(name) if places[at] >= 0 else column.read(table, name)[table.texts[name].codes]
+            block[:, at] = column.by_row(table, name)
         block = narrowest(block, dtype)
     largest = float(np.finfo(dtype).max)
     if np.fmax.reduce(block, None) > largest or np.fmin.reduce(block, None) < -largest:

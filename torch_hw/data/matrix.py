@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-import torch
 from numpy.typing import DTypeLike
 
+from torch_hw.data.rows import Indices, Values
 from torch_hw.runtime import memory, threads
-from torch_hw.runtime.arrays import Floats
-from torch_hw.runtime.errors import InputError
+from torch_hw.runtime.arrays import Floats, Ints
 from torch_hw.runtime.jit import jit
 
 _DENSEST_SPARSE = 0.4  # share of non-zeros above which dense rows are the faster and hardly the larger
@@ -20,7 +19,6 @@ _WIDEST_LOOKUP = 1 << 24  # columns for which a table indexed by column beats so
 _NARROWEST_SPARSE = 8
 _VALUES_A_PIECE = 1 << 19
 _FARTHEST_IN_FLOAT32 = 300  # spreads from zero
-_LARGEST = {dtype: float(np.finfo(dtype).max) for dtype in ("float32", "float64")}
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +37,7 @@ class Matrix:
     @classmethod
     def csr(cls, shape: tuple[int, int], values: np.ndarray, indices: np.ndarray, indptr: np.ndarray) -> "Matrix":
         index_type = np.int32 if shape[1] < 2**31 else np.int64
-        return cls(shape, _plain(values, values.dtype), _plain(indices, index_type), _plain(indptr, np.int64))
+        return cls(shape, plain(values, values.dtype), plain(indices, index_type), plain(indptr, np.int64))
 
     @classmethod
     def indicators(cls, shape: tuple[int, int], indices: np.ndarray, indptr: np.ndarray, dtype: DTypeLike) -> "Matrix":
@@ -82,7 +80,7 @@ class Matrix:
         return bool(np.isnan(self.values.min(initial=0)))
 
     @property
-    def arrays(self) -> tuple[Any, Any, Any, int]:
+    def arrays(self) -> tuple[Indices, Indices, Values, int]:
         """(indptr, indices, values, width) for a compiled loop: see `data.rows`."""
         if not self.sparse:
             return None, None, self.values.reshape(-1), self.width
@@ -118,16 +116,12 @@ class Matrix:
         indptr = np.zeros(len(self) + 1, np.int64)
         np.cumsum(np.count_nonzero(self.values, axis=1), out=indptr[1:])
         values, indices = np.empty(indptr[-1], self.values.dtype), np.empty(indptr[-1], np.int32)
-        threads.over_range(
-            lambda start, stop: _gather_nonzeros(self.values, indptr, start, stop, values, indices),
-            len(self),
-            self.values.size,
-        )
+        threads.over_range(partial(_gather_nonzeros, self.values, indptr, values, indices), len(self), self.values.size)
         return Matrix(self.shape, values, indices, indptr)
 
     def in_best_layout(self) -> "Matrix":
         """Dense or sparse as the values suggest, so that the container never changes a result."""
-        stored = self.values.size if self.sparse else _sum_over(self.values.ravel(), lambda x: np.count_nonzero(x != 0))
+        stored = self.values.size if self.sparse else sum_over(self.values.ravel(), _count_nonzeros)
         sparse = stored <= _DENSEST_SPARSE * len(self) * self.width and self.width >= _NARROWEST_SPARSE
         return self.to_sparse() if sparse else self.to_dense()
 
@@ -186,7 +180,7 @@ def column_lookup(columns: np.ndarray, width: int) -> np.ndarray | None:
 
 @jit
 def _renumber(
-    values: Any, indices: Any, indptr: Any, lookup: Any, new_values: Any, new_indices: Any, ends: Any
+    values: Floats, indices: Ints, indptr: Ints, lookup: Ints, new_values: Floats, new_indices: Ints, ends: Ints
 ) -> None:
     kept = ends[0] = 0
     for at in range(len(indices)):  # apart from the rest, so that the cache misses overlap
@@ -199,7 +193,7 @@ def _renumber(
         ends[row + 1] = kept
 
 
-def _plain(array: Any, dtype: DTypeLike) -> np.ndarray:
+def plain(array: np.ndarray, dtype: DTypeLike) -> np.ndarray:
     """Contiguous, aligned and writable: one array type for Numba, and no warning from torch."""
     array = np.asarray(array)
     if array.dtype == dtype and array.flags.carray:
@@ -208,13 +202,18 @@ def _plain(array: Any, dtype: DTypeLike) -> np.ndarray:
         return np.array(array, dtype, order="C")
 
 
-def _sum_over(flat: Floats, measure: Callable[[Floats], float]) -> float:
+def _count_nonzeros(values: Floats) -> int:
+    return int(np.count_nonzero(values != 0))  # several times as fast on booleans
+
+
+def sum_over(flat: Floats, measure: Callable[[Floats], float]) -> float:
+    """Of pieces that stay in cache."""
     spans = threads.spans(len(flat), _VALUES_A_PIECE)
     return sum(threads.run(lambda span: float(measure(flat[span])), spans, len(flat) / 16))
 
 
 @jit
-def _gather_nonzeros(dense: Any, indptr: Any, start: int, stop: int, values: Any, indices: Any) -> None:
+def _gather_nonzeros(dense: Floats, indptr: Ints, values: Floats, indices: Ints, start: int, stop: int) -> None:
     for row in range(start, stop):
         at, column = indptr[row], 0
         while at < indptr[row + 1] and column < dense.shape[1]:
@@ -242,97 +241,3 @@ def narrowest(values: np.ndarray, dtype: str) -> np.ndarray:
     far = is_far(low, high) | np.isnan(low)
     is_exact = np.array_equal(narrow[:, far], values[:, far], equal_nan=True)
     return narrow if is_exact and not np.isinf(narrow).any() else values
-
-
-def as_matrix(X: Any, dtype: str, allow_missing: bool = False) -> Matrix:
-    """Check a tensor, an array or a SciPy sparse matrix. The caller's arrays are never written to.
-
-    Values keep their precision, since offsets must come off before they are narrowed to `dtype`.
-    """
-    if isinstance(X, torch.Tensor):
-        X = _from_tensor(X.detach().cpu())
-    sparse = not isinstance(X, np.ndarray) and sp.issparse(X)
-    if not sparse:
-        X = np.asarray(X)
-    if X.dtype.kind == "c":
-        raise InputError("Complex data not supported")
-    if X.ndim != 2:
-        raise InputError(
-            f"X must be 2-D, [rows, features], but has shape {X.shape}. "
-            "Reshape your data with X.reshape(1, -1) for one row or X.reshape(-1, 1) for one feature."
-        )
-    if 0 in X.shape:
-        what = "feature(s)" if X.shape[0] else "sample(s)"
-        raise InputError(f"X has 0 {what} (shape={X.shape}) while a minimum of 1 is required.")
-    precision = "float32" if dtype == "float32" and np.can_cast(X.dtype, np.float32) else "float64"
-    try:
-        matrix = _from_sparse(X, precision) if sparse else Matrix.dense(_plain(X, precision))
-    except ValueError as error:
-        raise InputError(str(error)) from None
-    flat, largest = matrix.values.reshape(-1), _LARGEST[dtype]
-    # One fast pass clears nearly all input; only a sum that is out of range calls for a closer look.
-    total = partial(np.einsum, "i->") if precision == dtype else lambda x: np.einsum("i,i->", x, x)
-    if not (matrix.all_ones or abs(_sum_over(flat, total)) < largest):
-        if (abs(flat) > largest).any():
-            raise InputError(f"X holds infinity, or a value too large for {dtype}")
-        if not allow_missing and np.isnan(flat).any():
-            raise InputError("X holds NaN; fill it in, or pass a data frame, whose missing cells are filled")
-    return matrix
-
-
-def _from_tensor(tensor: torch.Tensor) -> Any:
-    if tensor.is_floating_point() and tensor.element_size() < 4:
-        tensor = tensor.float()
-    if tensor.layout == torch.strided:
-        return tensor.numpy()
-    if tensor.layout == torch.sparse_coo:
-        return sp.coo_array((tensor._values().numpy(), tuple(tensor._indices().numpy())), tuple(tensor.shape))
-    if tensor.layout == torch.sparse_csr:
-        parts, build = (tensor.values(), tensor.col_indices(), tensor.crow_indices()), sp.csr_array
-    elif tensor.layout == torch.sparse_csc:
-        parts, build = (tensor.values(), tensor.row_indices(), tensor.ccol_indices()), sp.csc_array
-    else:
-        raise InputError(f"a sparse tensor must be COO, CSR or CSC, not {tensor.layout}")
-    return build(tuple(part.numpy() for part in parts), tuple(tensor.shape))
-
-
-def check_compressed(values: Any, indices: Any, indptr: Any, major: int, minor: int) -> None:
-    """Raise unless the arrays describe `major` runs of indices below `minor`."""
-    if not (
-        indices.ndim == 1
-        and indptr.shape == (major + 1,)
-        and indices.dtype.kind == indptr.dtype.kind == "i"
-        and indptr[0] == 0
-        and indptr[-1] == len(indices) == len(values)
-        and (indptr[1:] >= indptr[:-1]).all()
-        and (not len(indices) or (indices.min() >= 0 and indices.max() < minor))
-    ):
-        raise InputError("the sparse matrix is malformed: its index arrays do not fit its shape and values")
-
-
-def _from_sparse(X: Any, dtype: str) -> Matrix:
-    # SciPy's conversions do not check bounds either, so each format is checked before it is converted.
-    if X.format == "csc":
-        check_compressed(X.data, X.indices, X.indptr, X.shape[1], X.shape[0])
-    elif X.format == "bsr":
-        rows, columns = X.blocksize
-        check_compressed(X.data, X.indices, X.indptr, X.shape[0] // rows, X.shape[1] // columns)
-    elif X.format == "coo":
-        X = sp.coo_array((X.data, X.coords), X.shape)
-    X = X.tocsr()
-    check_compressed(X.data.reshape(len(X.data)), X.indices, X.indptr, *X.shape)
-    matrix = Matrix.csr(X.shape, _plain(X.data, dtype), X.indices, X.indptr)
-    if not _is_canonical(matrix.indptr, matrix.indices) or not (matrix.all_ones or (matrix.values != 0).all()):
-        tidy = matrix.to_scipy().copy()
-        tidy.sum_duplicates()
-        tidy.eliminate_zeros()
-        matrix = Matrix.from_scipy(tidy)
-    return matrix
-
-
-def _is_canonical(indptr: np.ndarray, indices: np.ndarray) -> bool:
-    """Whether indices rise within every row."""
-    rises = np.ones(len(indices) + 1, bool)
-    np.greater(indices[1:], indices[:-1], out=rises[1:-1])
-    rises[indptr] = True
-    return bool(rises.all())

@@ -2,7 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from typing import Literal
 
+Order = Literal["dmy", "mdy", None]  # of day and month
+ORDERS: tuple[Order, ...] = ("dmy", "mdy")
 FORMATS = ("libsvm", "badges", "table", "arff", "parquet", "arrays")
 
 
@@ -17,7 +20,7 @@ class TableOptions:
     words: Sequence[str] = ()
     keep: Sequence[str] = ()
     header: bool = True
-    dates: str | None = None  # the order of day and month, where a column cannot settle it
+    dates: Order = None  # where a column cannot settle it
     weight: str | None = None
 
     def __bool__(self) -> bool:

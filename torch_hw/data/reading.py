@@ -19,6 +19,7 @@ from torch_hw.data.options import TableOptions
 from torch_hw.data.schema import Schema
 from torch_hw.data.source import Piece, Source, refuse
 from torch_hw.data.table import Cells, Table
+from torch_hw.runtime.arrays import Floats
 from torch_hw.runtime.errors import InputError
 from torch_hw.runtime.notes import listing, note
 
@@ -78,6 +79,54 @@ def _in_kernel_order(rows: IndexedRows, name: str) -> np.ndarray:
     return np.argsort(numbers)
 
 
+def _training(
+    source: Source, X: Matrix, labels: Labels | None, schema: Schema, weights: Floats | None = None
+) -> Training:
+    if labels is None:
+        refuse(source.name, None, "the rows have no labels, so they cannot be trained on")
+    if labels.merged:
+        note(f"{source.name}: the labels read {listing(labels.merged)}")
+    has_missing = schema.format in ("table", "arrays") and X.has_nan
+    try:
+        data = Dataset.checked(X, labels.codes, labels.classes, weights, has_missing)
+    except InputError as error:
+        refuse(source.name, None, str(error))
+    return Training(data, replace(schema, label_names=labels.names), np.arange(len(X)))
+
+
+def _table_training(source: Source, format: str, dtype: str, options: TableOptions) -> Training:
+    (table,) = tables.read_tables(source, format, dtype, options)
+    options, weights = tables.resolve_options(table, options, format), None
+    assert options.label
+    rows, labels = tables.labelled_rows(table, options.label, options.label in options.text)
+    table = table if len(rows) == len(table) else table.take(rows)
+    if options.weight:
+        weights = tables.row_weights(table, options.weight)
+        heavy = np.flatnonzero(weights)
+        cells = Cells.among(labels.codes[heavy], labels.names)
+        labels = replace(Labels.from_text(cells.texts, cells.codes, exact=True), merged=labels.merged)
+        table, rows, weights = table.take(heavy), rows[heavy], weights[heavy]
+    columns, ids = tables.learn_columns(table, options)
+    X, kept = encode(table, columns, dtype), {name: table.cells(name) for name in options.keep or ids[:1]}
+    schema = Schema("table", None, 1, options.label, columns, len(table.names) if table.is_numbered else None)
+    groups = tables.row_groups(table, options.group) if options.group else None
+    return replace(_training(source, X, labels, schema, weights), rows=rows, groups=groups, kept=kept)
+
+
+def _indexed_training(source: Source, format: str, dtype: str, precomputed: bool) -> Training:
+    indexed = _indexed_rows(list(source.pieces()), source.name, format, dtype)
+    schema = Schema(
+        "badges" if format == "badges" else "libsvm", base=0 if indexed.zero_line and not precomputed else 1
+    )
+    if indexed.X.width <= schema.base:
+        refuse(source.name, None, "no row has a feature; a libSVM row is `label index:value ...`")
+    X, labels = indexed.aligned(schema.base, indexed.X.width - schema.base)[0], indexed.labels
+    if not (precomputed and labels):
+        return _training(source, X, labels, schema)
+    rows = _in_kernel_order(indexed, source.name)
+    return replace(_training(source, X.take(rows), replace(labels, codes=labels.codes[rows]), schema), rows=rows)
+
+
 def read_training(
     source: Source,
     dtype: str,
@@ -86,57 +135,14 @@ def read_training(
     precomputed: bool = False,
 ) -> Training:
     format = format or guess_format(source) or ("table" if options else "libsvm")
-    groups, weights, kept = None, None, {}
-    labels: Labels | None
     if format in _TABLES:
-        (table,) = tables.read_tables(source, format, dtype, options)
-        options = tables.resolve_options(table, options, format)
-        assert options.label
-        rows, labels = tables.labelled_rows(table, options.label, options.label in options.text)
-        table = table if len(rows) == len(table) else table.take(rows)
-        if options.weight:
-            weights = tables.row_weights(table, options.weight)
-            heavy = np.flatnonzero(weights)
-            cells = Cells.among(labels.codes[heavy], labels.names)
-            labels = replace(Labels.from_text(cells.texts, cells.codes, exact=True), merged=labels.merged)
-            table, rows, weights = table.take(heavy), rows[heavy], weights[heavy]
-        columns, ids = tables.learn_columns(table, options)
-        X, kept = encode(table, columns, dtype), {name: table.cells(name) for name in options.keep or ids[:1]}
-        schema = Schema("table", None, 1, options.label, columns, len(table.names) if table.is_numbered else None)
-        if options.group:
-            cells = table.cells(options.group)
-            if "" in cells.texts:
-                table.refuse(cells.first_row(""), f"this row has no group in column {options.group!r}")
-            groups = Labels.from_text(cells.texts, cells.codes).codes
-    elif options:
-        refuse(
-            source.name, None, f"--label and the other flags for columns are for tables, and this is a {format} file"
-        )
-    elif format == "arrays":
-        X, labels = read_arrays(source, dtype)
-        schema, rows = Schema("arrays"), np.arange(len(X))
-    else:
-        indexed = _indexed_rows(list(source.pieces()), source.name, format, dtype)
-        schema = Schema(
-            "badges" if format == "badges" else "libsvm", base=0 if indexed.zero_line and not precomputed else 1
-        )
-        if indexed.X.width <= schema.base:
-            refuse(source.name, None, "no row has a feature; a libSVM row is `label index:value ...`")
-        X, labels = indexed.aligned(schema.base, indexed.X.width - schema.base)[0], indexed.labels
-        rows = _in_kernel_order(indexed, source.name) if precomputed else np.arange(len(X))
-        if precomputed and labels:
-            X, labels = X.take(rows), replace(labels, codes=labels.codes[rows])
-    if labels is None:
-        refuse(source.name, None, "the rows have no labels, so they cannot be trained on")
-    if labels.merged:
-        note(f"{source.name}: the labels read {listing(labels.merged)}")
-    try:
-        data = Dataset.checked(
-            X, labels.codes, labels.classes, weights, has_missing=format not in ("libsvm", "badges") and X.has_nan
-        )
-    except InputError as error:
-        refuse(source.name, None, str(error))
-    return Training(data, replace(schema, label_names=labels.names), rows, groups, kept)
+        return _table_training(source, format, dtype, options)
+    if options:
+        cause = f"--label and the other flags for columns are for tables, and this is a {format} file"
+        refuse(source.name, None, cause)
+    if format == "arrays":
+        return _training(source, *read_arrays(source, dtype), Schema("arrays"))
+    return _indexed_training(source, format, dtype, precomputed)
 
 
 def read_like(
@@ -153,11 +159,8 @@ def read_like(
                 label = tables.column_named(table, options.label, "--label")
                 rows, labels = tables.labelled_rows(table, label, known=schema.label_names or [])
                 table = table if len(rows) == len(table) else table.take(rows)
-            yield Rows(
-                encode(table, schema.columns, dtype) if len(table) else Matrix.dense(np.zeros((0, width))),
-                labels,
-                table,
-            )
+            X = encode(table, schema.columns, dtype) if len(table) else Matrix.dense(np.zeros((0, width)))
+            yield Rows(X, labels, table)
     elif options.keep:
         refuse(source.name, None, "--keep is for tables, and the model was not trained on one")
     elif format == "arrays":
@@ -166,9 +169,8 @@ def read_like(
             refuse(source.name, None, f"X has {X.width} features, and the model needs {width}")
         yield Rows(X, labels)
     elif format in _TABLES or schema.columns or (format == "badges" != schema.format and width > badges.FEATURES):
-        refuse(
-            source.name, None, f"this looks like a {format} file, but the model was trained on a {schema.format} file"
-        )
+        cause = f"this looks like a {format} file, but the model was trained on a {schema.format} file"
+        refuse(source.name, None, cause)
     else:
         yield from _indexed_like(source, format, schema.base, width, dtype, whole)
 

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from torch_hw.data.numerals import Mark
 from torch_hw.data.spelling import tidy
 from torch_hw.runtime.errors import InputError
 
@@ -25,6 +26,11 @@ class Cells:
         found: dict[str, int] = {}
         codes = [found.setdefault(cell_text(value), len(found)) for value in values]
         return cls(np.array(codes, np.int32), list(found))
+
+    @classmethod
+    def of_numbers(cls, numbers: np.ndarray) -> "Cells":
+        distinct, codes = np.unique(numbers, return_inverse=True)
+        return cls(codes, list(map(cell_text, distinct)))
 
     @classmethod
     def among(cls, codes: np.ndarray, texts: Sequence[str] | np.ndarray) -> "Cells":
@@ -75,7 +81,7 @@ class Table:
     texts: dict[str, Cells]  # the other columns
     places: np.ndarray  # of each row, for messages: its line, or its index in a frame
     unit: str = "line"
-    mark: str | None = None  # the decimal mark that the table as a whole shows
+    mark: Mark = None  # the decimal mark that the table as a whole shows
     categorical: frozenset[str] = frozenset()  # columns that the source declares so
     empty_rows: np.ndarray = field(default_factory=lambda: np.zeros(0, int))  # lines that held only delimiters
     is_numbered: bool = False  # whether the columns are named by position, for want of a header
@@ -95,10 +101,7 @@ class Table:
         return column if isinstance(column, np.ndarray) else column.toarray().ravel()
 
     def cells(self, name: str) -> Cells:
-        if name in self.texts:
-            return self.texts[name]
-        distinct, codes = np.unique(self.values(name), return_inverse=True)
-        return Cells(codes, list(map(cell_text, distinct)))
+        return self.texts[name] if name in self.texts else Cells.of_numbers(self.values(name))
 
     def take(self, rows: np.ndarray) -> "Table":
         texts = {name: Cells.among(cells.codes[rows], cells.texts) for name, cells in self.texts.items()}

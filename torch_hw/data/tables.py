@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
@@ -40,9 +41,8 @@ def read_tables(
 
     if format == "parquet":
         frame = read_parquet(source)
-        yield frame_table(
-            frame, dtype, source.name, as_text(frame.columns, ".") & {*texts, *filter(is_named_as_id, frame.columns)}
-        )
+        chosen = as_text(frame.columns, ".") & {*texts, *filter(is_named_as_id, frame.columns)}
+        yield frame_table(frame, dtype, source.name, chosen)
         return
     from torch_hw.data.formats import arff, delimited  # Polars loads only for tables
 
@@ -83,43 +83,35 @@ def column_named(table: Table, name: str, flag: str) -> str:
 def resolve_options(table: Table, options: TableOptions, format: str) -> TableOptions:
     """With the label chosen, and every column named as the table names it."""
     usual = [name for name in table.names if len(name) < 10 and name_key(name) in _USUAL_LABELS]
-    label = options.label or (
-        table.names[-1] if format == "arff" and len(usual) != 1 else usual[0] if len(usual) == 1 else None
-    )
+    unnamed = usual[0] if len(usual) == 1 else table.names[-1] if format == "arff" else None
+    label = options.label or unnamed
     if label is None:
         table.refuse(None, f"name the label column with --label; the columns are {listing(table.names, 12)}")
-    lists = {
+    lists: dict[str, Any] = {
         flag: [column_named(table, name, f"--{flag}") for name in getattr(options, flag)]
         for flag in ("ignore", "text", "words", "keep")
     }
     weight = options.weight and column_named(table, options.weight, "--sample-weight")
     group = options.group and column_named(table, options.group, "--group")
-    return replace(options, label=column_named(table, label, "--label"), group=group, weight=weight, **lists)  # type: ignore[arg-type]
+    return replace(options, label=column_named(table, label, "--label"), group=group, weight=weight, **lists)
+
+
+def _are_classes(texts: Sequence[str], exact: bool, known: Sequence[str]) -> list[bool]:
+    """The others mean that the label is missing. NA is a class among codes of two letters, and - beside +."""
+    if exact:
+        return [bool(text) or text in known for text in texts]
+    others = [text for text in texts if not is_missing(text)]
+    are_codes = bool(others) and all(re.fullmatch("[A-Z]{2}", text) for text in others)
+    named = known or (["NA"] if are_codes and sorted(others) != ["NO", "OK"] else [])
+    are_numbers = len(others) > 2 and "+" not in others and all(re.fullmatch(r"[+-]?[\d.]*-*", text) for text in others)
+    gaps = ("-", "--", ".") if are_numbers else ()
+    return [text in named or not (is_missing(text) or text in gaps) for text in texts]
 
 
 def labelled_rows(table: Table, name: str, exact: bool = False, known: Sequence[str] = ()) -> tuple[np.ndarray, Labels]:
     """The rows that have a label, and their labels. `known` are the training file's classes."""
     cells = table.cells(name)
-    others = [text for text in cells.texts if not is_missing(text)]
-    among_codes = (
-        bool(others)
-        and not known
-        and all(re.fullmatch("[A-Z]{2}", text) for text in others)
-        and others not in (["NO", "OK"], ["OK", "NO"])
-    )
-    gaps = (
-        ("-", "--", ".")
-        if all(re.fullmatch(r"[+-]?[\d.]*-*", text) for text in others) and "+" not in others and len(others) > 2
-        else ()
-    )
-    is_class = np.array(
-        [
-            text in known
-            or (bool(text) if exact else (text == "NA" and among_codes) or not (is_missing(text) or text in gaps))
-            for text in cells.texts
-        ],
-        bool,
-    )
+    is_class = np.array(_are_classes(cells.texts, exact, known), bool)
     rows = np.flatnonzero(is_class[cells.codes])
     if not len(rows):
         table.refuse(
@@ -134,14 +126,19 @@ def labelled_rows(table: Table, name: str, exact: bool = False, known: Sequence[
 
 def row_weights(table: Table, name: str) -> np.ndarray:
     column = Number.learn(table, name, TableOptions())
-    weights = (table.values(name) if name in table.plain else column.read(table, name)[table.texts[name].codes]).astype(
-        float
-    )
+    weights = column.by_row(table, name).astype(float)
     for row in np.flatnonzero(~(weights >= 0) | np.isinf(weights))[:1]:
         table.refuse(row, f"the weight in column {name!r} must be a number of 0 or more")
     if not weights.any():
         table.refuse(None, f"every weight in column {name!r} is 0")
     return weights
+
+
+def row_groups(table: Table, name: str) -> np.ndarray:
+    cells = table.cells(name)
+    if "" in cells.texts:
+        table.refuse(cells.first_row(""), f"this row has no group in column {name!r}")
+    return Labels.from_text(cells.texts, cells.codes).codes
 
 
 def learn_columns(table: Table, options: TableOptions) -> tuple[list[Column], list[str]]:

@@ -21,10 +21,10 @@ from torch_hw.estimators.inputs import (
     training_data,
     training_labels,
 )
-from torch_hw.learners import training
+from torch_hw.learners import streaming, training
 from torch_hw.learners.base import Learner
 from torch_hw.learners.model import Model
-from torch_hw.learners.training import Prepared
+from torch_hw.learners.prepared import Prepared
 from torch_hw.report.explanations import feature_importances
 from torch_hw.runtime.errors import InputError
 from torch_hw.runtime.files import PathLike
@@ -146,11 +146,8 @@ class Classifier(Predictor):
 
     def _job(self, X: Any, y: Any, sample_weight: Any) -> tuple[Learner[Any], Any, Prepared]:
         settings = checked_settings(self.learner, vars(self), X)
-        return (
-            self.learner,
-            settings,
-            Prepared.of(*training_data(X, y, sample_weight, settings.dtype), self.learner, settings),
-        )
+        data, schema = training_data(X, y, sample_weight, settings.dtype)
+        return self.learner, settings, Prepared.of(data, schema, self.learner, settings)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         return self._adopt(training.train(*self._job(X, y, sample_weight)))
@@ -175,18 +172,15 @@ class Streaming(Classifier):
             if declared is not None and len(declared) < 2:
                 raise InputError("classes must name at least two")
             settings = checked_settings(self.learner, vars(self), X)
-            return self._adopt(
-                training.start_stream(
-                    self.learner, settings, *training_data(X, y, sample_weight, settings.dtype, declared)
-                )
-            )
+            first, schema = training_data(X, y, sample_weight, settings.dtype, declared)
+            return self._adopt(streaming.start(self.learner, settings, first, schema))
         model, rows = self.model_, self._rows(X)
         if declared is not None and declared.tolist() != model.classes.tolist():
             raise InputError("`classes` is not the same as on the first call to partial_fit")
         labels = declared_codes(training_labels(y, len(rows)), model.classes)
         weights = checked_weights(sample_weight, len(rows))
         data = Dataset(rows, labels, model.classes, weights)
-        return self._adopt(training.carry_on(model, data if weights is None else data.take(np.flatnonzero(weights))))
+        return self._adopt(streaming.carry_on(model, data if weights is None else data.take(np.flatnonzero(weights))))
 
 
 def buffer(name: str, doc: str) -> Any:

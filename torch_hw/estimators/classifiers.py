@@ -76,12 +76,8 @@ class LinearSVM(SvmSettings, _Linear, Streaming):
         if model.module.input_columns is None:
             return coefficients
         outputs, used = coefficients.shape
-        parts = (
-            coefficients.ravel(),
-            np.tile(host(model.module.input_columns), outputs),
-            np.arange(outputs + 1) * used,
-        )
-        spread = sp.csr_matrix(parts, (outputs, model.width))
+        indices, indptr = np.tile(host(model.module.input_columns), outputs), np.arange(outputs + 1) * used
+        spread = sp.csr_matrix((coefficients.ravel(), indices, indptr), (outputs, model.width))
         return spread if model.width > _WIDEST_DENSE_COEF else spread.toarray()
 
     @property
@@ -113,12 +109,8 @@ class _Kernel(Stepping):
     def support_(self) -> Tensor:
         """The training rows that the model keeps."""
         module = self._model.module
-        is_renumbered = self._model.settings.kernel == "precomputed" and module.input_columns is not None
-        return (
-            module.get_buffer("input_columns")[module.get_buffer("support")]
-            if is_renumbered
-            else module.get_buffer("support")
-        )
+        support, columns = module.get_buffer("support"), module.input_columns
+        return columns[support] if self._model.settings.kernel == "precomputed" and columns is not None else support
 
 
 class KernelSVM(KernelSvmSettings, _Kernel):
@@ -177,9 +169,8 @@ class NaiveBayes(BayesSettings, Streaming):
         if module.features > _WIDEST_DENSE_COEF:
             return sums
         columns = tensors[f"{kind}_columns"]
-        return sums.new_zeros(len(sums), module.features - len(others)).index_copy_(
-            1, columns - torch.searchsorted(others, columns), sums
-        )
+        table = sums.new_zeros(len(sums), module.features - len(others))
+        return table.index_copy_(1, columns - torch.searchsorted(others, columns), sums)
 
 
 class TreeEnsembleSVM(EnsembleSettings, TransformerMixin, _Linear):

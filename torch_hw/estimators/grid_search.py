@@ -67,10 +67,8 @@ class GridSearch(MetaEstimatorMixin, Searcher):
             return own
         splitter = self.cv if hasattr(self.cv, "get_n_splits") else GroupKFold()
         router = MetadataRouter(owner=type(self).__name__)
-        router.add(
-            estimator=self.estimator,
-            method_mapping=MethodMapping().add(caller="fit", callee="fit").add(caller="score", callee="score"),
-        )
+        methods = MethodMapping().add(caller="fit", callee="fit").add(caller="score", callee="score")
+        router.add(estimator=self.estimator, method_mapping=methods)
         return router.add(splitter=splitter, method_mapping=MethodMapping().add(caller="fit", callee="split"))
 
     def _parts(self) -> tuple[Pipeline | None, str, Classifier]:
@@ -91,11 +89,8 @@ class GridSearch(MetaEstimatorMixin, Searcher):
             routed = process_routing(self, "fit", **params, **({} if groups is None else {"groups": groups}))
             wanted = get_routing_for_object(steps).consumes("fit_transform", params) if steps else ()
             weights = [params[name] for name in get_routing_for_object(last).consumes("fit", params)]
-            return (
-                next(iter(weights), None),
-                routed["splitter"]["split"].get("groups"),
-                {name: params[name] for name in wanted},
-            )
+            groups = routed["splitter"]["split"].get("groups")
+            return next(iter(weights), None), groups, {name: params[name] for name in wanted}
         params = dict(params)
         weights = params.pop(f"{prefix}sample_weight", params.pop("sample_weight", None) if prefix else None)
         if params and not steps:
@@ -108,15 +103,13 @@ class GridSearch(MetaEstimatorMixin, Searcher):
         if self.param_grid is None:
             yield request
             return
-        for axes in (
-            self.param_grid if isinstance(self.param_grid, list | tuple) and self.param_grid else [self.param_grid]
-        ):
+        is_list = isinstance(self.param_grid, list | tuple) and self.param_grid
+        for axes in self.param_grid if is_list else [self.param_grid]:
             if not isinstance(axes, Mapping):
                 raise InputError(f"a grid is a dict of lists of values, not {axes!r}")
             outer = {name: values for name, values in axes.items() if steps and not name.startswith(prefix)}
-            own = checked_axes(
-                request.learner, {name.removeprefix(prefix): axes[name] for name in axes if name not in outer}
-            )
+            inner = {name.removeprefix(prefix): axes[name] for name in axes if name not in outer}
+            own = checked_axes(request.learner, inner)
             for point in ParameterGrid(outer):
                 yield replace(request, grids=[own], outer=point)
 
@@ -130,18 +123,10 @@ class GridSearch(MetaEstimatorMixin, Searcher):
             data, schema = training_data(X, y, weights, settings.dtype)
         else:
             for at, request in enumerate(requests):
-                own = Steps(
-                    clone(steps).set_params(**clone(request.outer, safe=False)),
-                    X,
-                    y,
-                    checked_weights(weights, len(as_array(y))),
-                    params,
-                    settings.dtype,
-                )
+                configured = clone(steps).set_params(**clone(request.outer, safe=False))
+                own = Steps(configured, X, y, checked_weights(weights, len(as_array(y))), params, settings.dtype)
                 requests[at] = replace(request, prepared=own.prepared(learner, settings))
-                data = own.data
-                schema = own.schema
-                fitted[requests[at]] = own.fitted
+                data, schema, fitted[requests[at]] = own.data, own.schema, own.fitted
         result = search(requests, self._task(X, y, groups, data, schema, settings.random_state))
         advise(result, lambda grid: str({prefix + name: values for name, values in grid.items()}))
 
@@ -153,9 +138,8 @@ class GridSearch(MetaEstimatorMixin, Searcher):
         if self.refit:
             self._adopt(result.refit())
             best = estimator_of(self.model_, last.get_params() | result.winner.params)
-            self.best_estimator_ = (
-                Pipeline([*(self._steps.steps if self._steps else []), (prefix[:-2], best)]) if prefix else best
-            )
+            earlier = self._steps.steps if self._steps else []
+            self.best_estimator_ = Pipeline([*earlier, (prefix[:-2], best)]) if prefix else best
             for name in ("n_features_in_", "feature_names_in_") if self._steps else ():
                 self.__dict__.pop(name, None)
                 self.__dict__.update({name: getattr(self._steps, name)} if hasattr(self._steps, name) else {})

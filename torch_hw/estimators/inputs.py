@@ -8,11 +8,12 @@ import torch
 from sklearn.exceptions import DataConversionWarning
 
 from torch_hw.data import encoding
+from torch_hw.data.checks import as_matrix
 from torch_hw.data.columns import Number
 from torch_hw.data.dataset import Dataset
 from torch_hw.data.formats.frames import frame_table, is_frame
 from torch_hw.data.labels import as_array, encode, label_array
-from torch_hw.data.matrix import Matrix, as_matrix
+from torch_hw.data.matrix import Matrix
 from torch_hw.data.options import TableOptions
 from torch_hw.data.schema import Schema
 from torch_hw.runtime.arrays import Floats, Ints

@@ -17,7 +17,7 @@ from torch_hw.estimators.inputs import rows_like, training_data
 from torch_hw.features.filling import learn_fill, with_fill
 from torch_hw.learners.base import Learner
 from torch_hw.learners.options import Settings
-from torch_hw.learners.training import Prepared
+from torch_hw.learners.prepared import Prepared
 from torch_hw.runtime.arrays import Floats, Ints
 
 
@@ -31,9 +31,8 @@ class Steps:
         self.X = X.tocsr() if sp.issparse(X) else as_array(X) if hasattr(X, "detach") else X
         self.origin = np.arange(len(self.y)) if weights is None else np.flatnonzero(weights)
         self.fitted, transformed = self._fit(self.origin)
-        data, self.schema = training_data(
-            transformed, self.y[self.origin], None if weights is None else weights[self.origin], dtype
-        )
+        kept = None if weights is None else weights[self.origin]
+        data, self.schema = training_data(transformed, self.y[self.origin], kept, dtype)
         self.data = replace(data, origin=None if len(data) == len(self.y) else self.origin)
 
     def _fit(self, rows: Ints) -> tuple[Pipeline, Any]:
@@ -47,22 +46,12 @@ class Steps:
             others = np.setdiff1d(np.arange(len(self.data)), rows, assume_unique=True)
             steps, transformed = self._fit(self.origin[rows])
             train, schema = training_data(transformed, self.y[self.origin[rows]], None, self.dtype, self.data.classes)
-            later = rows_like(
-                steps.transform(take(self.X, self.origin[others])),
-                schema,
-                train.X.width,
-                self.dtype,
-                bool(schema.columns),
-                "the learner",
-            )
+            held_out = steps.transform(take(self.X, self.origin[others]))
+            later = rows_like(held_out, schema, train.X.width, self.dtype, bool(schema.columns), "the learner")
             X = _stacked(train.X, later).take(np.append(rows, others).argsort())
             data = replace(self.data, X=X, origin=None)
-            return Prepared.of(
-                with_fill(data, learn_fill(X, rows)) if X.has_nan else replace(data, has_missing=False),
-                Schema(),
-                learner,
-                settings,
-            ).data
+            data = with_fill(data, learn_fill(X, rows)) if X.has_nan else replace(data, has_missing=False)
+            return Prepared.of(data, Schema(), learner, settings).data
 
         return replace(Prepared.of(replace(self.data, origin=None), self.schema, learner, settings), refitted=refitted)
 

@@ -32,15 +32,11 @@ class Searcher(Predictor):
         if groups is not None and groups.shape != y.shape:
             raise InputError(f"groups must have one entry for each of the {len(y)} rows")
         if isinstance(self.cv, str) or not (hasattr(self.cv, "split") or isinstance(self.cv, Iterable)):
-            return [
-                make_folds(
-                    self.cv, data, seed, groups if groups is None or data.origin is None else groups[data.origin]
-                )
-            ]
+            kept = groups if groups is None or data.origin is None else groups[data.origin]
+            return [make_folds(self.cv, data, seed, kept)]
         rows = X if hasattr(X, "shape") and not hasattr(X, "detach") else np.empty((len(y), 0))
-        plan = from_index_pairs(
-            self.cv.split(rows, encode(y)[0], groups) if hasattr(self.cv, "split") else self.cv, len(y)
-        )
+        pairs = self.cv.split(rows, encode(y)[0], groups) if hasattr(self.cv, "split") else self.cv
+        plan = from_index_pairs(pairs, len(y))
         return plan if data.origin is None else [some for folds in plan if len(some := folds.among(data.origin))]
 
     def _metric(self) -> Metric:

@@ -89,10 +89,8 @@ def scaled_deviations(data: Dataset, scaling: Scaling) -> tuple[Scaler | None, F
     """The scaler, and each column's standard deviation under it."""
     X = data.X
     if X.sparse and not X.all_ones and needs_none(data, scaling.mode):  # the full statistics would double a fit's time
-        mean, square = (
-            np.full(len(X), 1 / len(X)) @ X.with_values(values).to_scipy()
-            for values in (X.values, np.square(X.values, dtype=float))
-        )
+        shares, squares = np.full(len(X), 1 / len(X)), X.with_values(np.square(X.values, dtype=float))
+        mean, square = shares @ X.to_scipy(), shares @ squares.to_scipy()
         return None, np.sqrt(np.maximum(0, square - mean**2))
     scaler, stats = learn_scaling(data, scaling)
     return scaler, np.sqrt(stats.variance) * (1 if scaler is None else scaler.factor)
@@ -121,9 +119,8 @@ def _learn(data: Dataset, scaling: Scaling, stats: ColumnStats, rows: Ints | Non
         return Learned(None, stats)
     blurs = (abs(shift) * np.where(stats.is_constant & (factor == 0), 0, factor) > _FAR) | (factor > 1e30)
     dtype = "float64" if blurs.any() or scaling.mode == OFFSETS else scaling.dtype
-    return Learned(
-        Scaler(shift.astype(dtype), factor.astype(dtype), None if limits is None else limits.astype(dtype)), stats
-    )
+    limits = None if limits is None else limits.astype(dtype)
+    return Learned(Scaler(shift.astype(dtype), factor.astype(dtype), limits), stats)
 
 
 def _auto(data: Dataset, stats: ColumnStats, scaling: Scaling) -> tuple[Floats, Floats]:
@@ -134,9 +131,8 @@ def _auto(data: Dataset, stats: ColumnStats, scaling: Scaling) -> tuple[Floats, 
     shift = np.where(full, stats.mean, stats.pivot) * scaling.centre
     square = stats.variance + (stats.mean - shift) ** 2
     # Its size is between its deviation, which would blow rare values up, and that of its other values.
-    size = np.sqrt(
-        square / np.where(full | ((shift == 0) & (stats.pivot != 0)), 1, np.maximum(stats.moved, 1e-12) ** 0.5)
-    )
+    is_spread = full | ((shift == 0) & (stats.pivot != 0))
+    size = np.sqrt(square / np.where(is_spread, 1, np.maximum(stats.moved, 1e-12) ** 0.5))
     if has_unit_rows(data) or _share_a_unit(stats, measured):
         size = np.full_like(size, np.sqrt(square[measured].mean()) if measured.any() else 1)
     shift, size = np.where(measured, shift, 0), np.where(measured, size, 1)

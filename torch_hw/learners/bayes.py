@@ -18,22 +18,21 @@ import torch
 from torch import Tensor
 
 from torch_hw.backends.base import Backend
-from torch_hw.backends.reference import ReferenceBackend
 from torch_hw.data.dataset import Dataset, Folds
 from torch_hw.data.labels import class_weights
 from torch_hw.data.matrix import Matrix
 from torch_hw.learners import column_kinds, options
 from torch_hw.learners.base import Axes, Learner, Seconds, Size
 from torch_hw.learners.column_kinds import BY_COLUMN, WIDE
+from torch_hw.learners.counts import TABLES_AT_ONCE, counts_of, table_bytes
 from torch_hw.learners.likelihoods import Likelihood, as_table, likelihood, log_prior
-from torch_hw.learners.linear import copy_into
 from torch_hw.learners.options import is_auto, or_auto
 from torch_hw.modules.base import Fitted, Shape, Tensors
 from torch_hw.modules.bayes import TERM_COUNTS, Likelihoods, Terms, joint_scores, normalised, pieces
-from torch_hw.runtime import memory, threads
-from torch_hw.runtime.arrays import Floats, Ints, host
+from torch_hw.runtime import threads
+from torch_hw.runtime.arrays import copy_into, host
 from torch_hw.runtime.errors import InputError
-from torch_hw.runtime.memory import MAIN, PIECE
+from torch_hw.runtime.memory import MAIN
 
 
 def count(X: Tensor, y: Tensor, weights: Tensor, classes: int) -> Tensor:
@@ -43,8 +42,7 @@ def count(X: Tensor, y: Tensor, weights: Tensor, classes: int) -> Tensor:
     return sums
 
 
-_TABLES_AT_ONCE, _MOST_TABLE_BYTES, _CELLS_A_PIECE = 5, 1 << 28, 1 << 22
-_MOST_CELLS_IN_A_PRODUCT = 4
+_MOST_TABLE_BYTES, _CELLS_A_PIECE = 1 << 28, 1 << 22
 _AXES: Axes = {
     "alpha": [0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0],
     "var_smoothing": [1e-9, 1e-6, 1e-3, 0.01, 0.1, 1.0],
@@ -63,60 +61,6 @@ class BayesSettings(options.Settings):
     var_smoothing: Any = options.option(
         "auto", or_auto(_SMOOTHING), "sets the floor that is added to every Gaussian variance"
     )
-
-
-def _add_up(places: Tensor, values: Tensor, size: int) -> Tensor:
-    sums = values.new_zeros(size, *values.shape[1:])
-    if not values.is_cpu:  # this alone adds in the same order every time
-        return sums.index_put_((places,), values, accumulate=True)
-    return sums.index_add_(0, places, values) if values.ndim > 1 else torch.bincount(places, values, size)
-
-
-def _sums(X: Matrix, cells: Ints, weights: Floats | None, size: int, backend: Backend) -> Tensor:
-    """`count` as one reduction, where a row's cell stands for its fold and class."""
-    dtype = backend.precise
-    if isinstance(backend, ReferenceBackend):
-        rows = backend.tensor(X.to_dense().values, dtype)
-        return backend.steps(rows, backend.tensor(cells), backend.tensor(_or_ones(weights, len(X)), dtype), size)
-    if X.sparse:
-        lengths, total = np.diff(X.indptr), size * X.width
-        places = np.repeat((cells * X.width).astype(np.int32 if total < 2**31 else np.int64), lengths)
-        places += X.indices
-        if X.all_ones and weights is None:
-            return torch.bincount(backend.tensor(places), minlength=total).to(dtype).view(size, X.width)
-        values = X.values if weights is None else X.values * np.repeat(weights, lengths)
-        return _add_up(backend.tensor(places), backend.tensor(values, dtype), total).view(size, X.width)
-    rows, y = backend.tensor(X.values, dtype), backend.tensor(cells)
-    if size <= _MOST_CELLS_IN_A_PRODUCT:
-        return rows.new_zeros(size, len(X)).scatter_(0, y[None], backend.tensor(_or_ones(weights, len(X)))[None]) @ rows
-    return _add_up(y, rows if weights is None else rows * backend.tensor(weights)[:, None], size)
-
-
-def _or_ones(weights: Floats | None, rows: int) -> Floats:
-    return np.ones(rows) if weights is None else weights
-
-
-def _counts(
-    parts: Sequence[Terms], data: Dataset, rows: Ints | None, groups: Ints | None, size: int, backend: Backend
-) -> list[Tensor]:
-    """Every term's sums and then the class sizes, each [size, 1, classes, ...], over `rows` (None for all)."""
-    classes, columns = len(data.classes), sum(len(part.columns) * TERM_COUNTS[part.kind] for part in parts)
-    memory.require(8 * _TABLES_AT_ONCE * classes * columns, "the table of counts", "use fewer features or classes")
-    chosen = slice(None) if rows is None else rows
-    cells = data.labels[chosen].astype(np.int64) + (0 if groups is None else groups * classes)
-    weights = None if data.weights is None else data.weights[chosen]
-
-    def of_piece(span: slice) -> list[Tensor]:
-        X, own = data.X.take(span if rows is None else rows[span]), None if weights is None else weights[span]
-        return [_sums(term, cells[span], own, size * classes, backend) for part in parts for term in part.of(X)]
-
-    sums: list[Tensor] = []
-    spans = pieces(data.X, len(cells), least=size * classes)
-    for some in backend.memory.spans(len(spans), 8 * size * classes * columns, PIECE):
-        for found in backend.each(of_piece, spans[some], data.X.values.size):
-            sums = [total.add_(more) for total, more in zip(sums, found)] or found
-    sizes = _add_up(backend.tensor(cells), backend.tensor(_or_ones(weights, len(cells))), size * classes)
-    return [tensor.view(size, 1, classes, -1) for tensor in (*sums, sizes)]
 
 
 def _smoothing(part: Likelihood, candidates: Sequence[BayesSettings], like: Tensor) -> Tensor:
@@ -173,12 +117,12 @@ class Bayes(Learner[BayesSettings]):
     def fit(self, data: Dataset, settings: BayesSettings, backend: Backend, curve: bool) -> Tensors:
         parts = column_kinds.terms(data, settings.kind)
         counted = column_kinds.without_typos(data, settings.kind)
-        return self._tensors(parts, _counts(parts, counted, None, None, 1, backend), data, settings, backend)
+        return self._tensors(parts, counts_of(parts, counted, backend), data, settings, backend)
 
     def carry_on(self, module: Fitted | None, data: Dataset, settings: BayesSettings, backend: Backend) -> Tensors:
         earlier = [module.terms(kind) for kind in module.kinds] if isinstance(module, Likelihoods) else []
         parts = column_kinds.widened(earlier or column_kinds.terms(data, settings.kind), data.X)
-        counts = _counts(parts, column_kinds.without_typos(data, settings.kind), None, None, 1, backend)
+        counts = counts_of(parts, column_kinds.without_typos(data, settings.kind), backend)
         if isinstance(module, Likelihoods):
             totals = iter(counts)
             for before, part in zip(earlier, parts):
@@ -231,18 +175,16 @@ class Bayes(Learner[BayesSettings]):
             self._leave_one_out(parts[0], likelihoods[0], data, folds, candidates, backend, out)
             return
         counted = data if discrete else column_kinds.without_typos(data, candidates[0].kind)
-        fit_bytes = (
-            8 * _TABLES_AT_ONCE * len(data.classes) * sum(len(part.columns) * TERM_COUNTS[part.kind] for part in parts)
-        )
+        fit_bytes = TABLES_AT_ONCE * table_bytes(parts, len(data.classes))
         fits, totals = backend.memory.count(fit_bytes, MAIN, _MOST_TABLE_BYTES), None
         for span in threads.spans(len(folds), 1 if wide else fits // len(candidates)):
             some = folds.subset(span)
             if totals is None:
-                counts = _counts(parts, counted, None, some.owners + 1, len(some) + 1, backend)
+                counts = counts_of(parts, counted, backend, some.owners + 1, len(some) + 1)
                 totals, own = [tensor.sum(0) for tensor in counts], [tensor[1:] for tensor in counts]
             else:
                 held = np.flatnonzero(some.owners >= 0)
-                own = _counts(parts, counted, held, some.owners[held], len(some), backend)
+                own = counts_of(parts, counted, backend, some.owners[held], len(some), held)
             training = [total - tensor for total, tensor in zip(totals, own)]
             # Of wide rows, a fold holds out only a small share of the columns, and needs weights only for those.
             scoring = [Terms(parts[0].kind, data.X.take(some.rows).used_columns(), data.X.width)] if wide else parts
@@ -263,19 +205,17 @@ class Bayes(Learner[BayesSettings]):
         out: Tensor,
     ) -> None:
         """Leaving a row out changes only its own class's score, and at the cost of its non-zeros."""
-        sums, sizes = counts = _counts([terms], data, None, None, 1, backend)
-        for chosen in backend.memory.spans(len(candidates), _TABLES_AT_ONCE * sums.nbytes, MAIN):
+        sums, sizes = counts = counts_of([terms], data, backend)
+        for chosen in backend.memory.spans(len(candidates), TABLES_AT_ONCE * sums.nbytes, MAIN):
             some = candidates[chosen]
             tables, alpha = _tables([part], counts, data.classes, some, per_class=True), _smoothing(part, some, sums)
-            for span in threads.spans(
-                len(folds), int(_CELLS_A_PIECE / len(some) / (data.X.row_size + len(data.classes)))
-            ):
+            size = int(_CELLS_A_PIECE / len(some) / (data.X.row_size + len(data.classes)))
+            for span in threads.spans(len(folds), size):
                 X, labels = data.X.take(folds.rows[span]), backend.tensor(data.labels[folds.rows[span]], torch.int64)
                 joint = joint_scores([terms], tables, X, backend).view(len(X), len(some), -1)
                 own = part.own_class_without_row(terms.of(X)[0], labels, sums, sizes, alpha, backend)
-                joint[torch.arange(len(X), device=backend.device), :, labels] = (
-                    own + log_prior(sizes.flatten() - 1)[labels, None]
-                )
+                own += log_prior(sizes.flatten() - 1)[labels, None]
+                joint[torch.arange(len(X), device=backend.device), :, labels] = own
                 out[span, chosen] = normalised(joint.diff() if len(data.classes) == 2 else joint)
                 backend.advance(len(X) * len(some) / (len(folds) * len(candidates)))
 

@@ -56,9 +56,8 @@ class HeldOut(NamedTuple):
         kept = [rows[:: 1 + len(rows) // (most + 1)] for rows in by_class]
         rows = np.concatenate(kept)
         masses = (counts / np.maximum(1, [len(some) for some in kept]))[labels[rows]]
-        return cls(
-            scores[rows], labels[rows], masses if weights is None else masses * weights[rows] / weights.mean(), counts
-        )
+        masses = masses if weights is None else masses * weights[rows] / weights.mean()
+        return cls(scores[rows], labels[rows], masses, counts)
 
     def calibrate(self) -> Calibration:
         """The intercepts stay only if the data calls for them, so that labels and probabilities otherwise agree."""
@@ -81,18 +80,12 @@ class HeldOut(NamedTuple):
         def fit(start: Floats) -> tuple[Floats, float]:
             # Scores that are no better than chance must not be read upside down.
             bounds = [(0, None)] + [(None, None)] * (len(start) - 1)
-            found = minimize(
-                loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"ftol": 1e-8, "maxiter": 60}
-            )
+            options = {"ftol": 1e-8, "maxiter": 60}
+            found = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
             return found.x, found.fun
 
         plain, plain_loss = fit(np.ones(1))
         full, full_loss = fit(np.append(plain, np.zeros(classes)))
-        needed = not plain[0] or 2 * rows * (plain_loss - full_loss) > (classes - 1) * np.log(
-            rows
-        )  # Schwarz's criterion
-        return (
-            Calibration(float(full[0] / unit), full[1:])
-            if needed
-            else Calibration(float(plain[0] / unit), np.zeros(classes))
-        )
+        if not plain[0] or 2 * rows * (plain_loss - full_loss) > (classes - 1) * np.log(rows):  # Schwarz's criterion
+            return Calibration(float(full[0] / unit), full[1:])
+        return Calibration(float(plain[0] / unit), np.zeros(classes))

@@ -37,12 +37,10 @@ def _terms(data: Dataset, kind: str) -> list[Terms]:
     if kind in ("bernoulli", "multinomial") or (kind == "mixed" and data.X.all_ones):
         return [Terms("bernoulli" if kind == "mixed" else kind, columns, width)]
     if kind == "counts":
-        if (
-            narrow is data
-            and len(data) > 8
-            and (varies := ~whole_stats(data).is_constant | (whole_stats(data).pivot == 0)).any()
-        ):
-            columns = columns[varies]
+        if narrow is data and len(data) > 8:
+            stats = whole_stats(data)
+            kept = ~stats.is_constant | (stats.pivot == 0)
+            columns = columns[kept] if kept.any() else columns
         return [Terms("multinomial", columns, width)]
     stats = whole_stats(narrow)
     real = ~stats.is_binary | (kind == "gaussian")
@@ -60,9 +58,8 @@ def widened(parts: list[Terms], X: Matrix) -> list[Terms]:
     *parts, last = (Terms(part.kind, part.columns, X.width, part.centre) for part in parts)
     if not X.sparse or X.width <= WIDE:
         return [*parts, last]
-    columns = np.union1d(
-        last.columns, np.setdiff1d(X.used_columns(), [column for part in parts for column in part.columns])
-    )
+    taken = [column for part in parts for column in part.columns]
+    columns = np.union1d(last.columns, np.setdiff1d(X.used_columns(), taken))
     centre = None if last.centre is None else np.zeros(len(columns))
     if centre is not None:
         centre[np.searchsorted(columns, last.columns)] = last.centre
@@ -107,20 +104,14 @@ def likelier_kind(data: Dataset) -> str:
     if len(kinds) == 1 or len(data) < 40:
         return kinds[0]
     rows = spread_rows(np.arange(len(data)), max(300, _TRIAL_CELLS // narrow.X.width))
-    X = (
-        narrow.X.take(rows)
-        .select_columns(np.flatnonzero(~whole_stats(narrow).is_constant))
-        .to_dense()
-        .values.astype(float)
-    )
+    varying = np.flatnonzero(~whole_stats(narrow).is_constant)
+    X = narrow.X.take(rows).select_columns(varying).to_dense().values.astype(float)
     labels, right = data.labels[rows], {kind: np.zeros(len(rows), int) for kind in kinds}
     half = np.argsort(labels, kind="stable").argsort() % 2 == 0
     for train in half, ~half:
         member = np.eye(len(data.classes))[labels[train]].T
-        sizes, sums, squares = (
-            member.sum(1, keepdims=True) + 1e-9,
-            *(np.einsum("ci,ij->cj", member, term[train]) for term in (X, X * X)),
-        )
+        sizes = member.sum(1, keepdims=True) + 1e-9
+        sums, squares = (np.einsum("ci,ij->cj", member, term[train]) for term in (X, X * X))
         mean, rates = sums / sizes, np.log((sums + 1) / (sums + 1).sum(1, keepdims=True))
         variance = squares / sizes - mean**2 + 0.01 * X.var(0) + 1e-9
         gaussian = (

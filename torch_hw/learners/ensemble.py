@@ -22,6 +22,7 @@ from torch_hw.backends.reference import ReferenceBackend
 from torch_hw.data.dataset import Dataset, Folds
 from torch_hw.data.labels import class_weights, output_count
 from torch_hw.data.matrix import Matrix
+from torch_hw.features.scaler import Scaler
 from torch_hw.features.scaling import OFFSETS, Scaling, learn_scaling
 from torch_hw.features.statistics import column_stats, whole_stats
 from torch_hw.learners import linear, options, sgd, svm
@@ -46,21 +47,17 @@ def tree(X: Tensor, y: Tensor, depth: int, growth: Growth, tree_key: Key, key: K
     for feature in [f for f in varying if chances[f] <= max(growth.share, min(chances.values()))]:
         x = X[:, feature]
         if growth.random:
-            thresholds = [
-                float(np.float32(float(x.min()) + chances[feature] * 4096 % 1 * (float(x.max()) - float(x.min()))))
-            ]
+            low, high = float(x.min()), float(x.max())
+            thresholds = [float(np.float32(low + chances[feature] * 4096 % 1 * (high - low)))]
         else:
             values = torch.cat([x, x.new_zeros(1)]).unique()
-            thresholds = [
-                middle for middle in (values[:-1] / 2 + values[1:] / 2).tolist() if x.min() < middle < x.max()
-            ]
+            middles = (values[:-1] / 2 + values[1:] / 2).tolist()
+            thresholds = [middle for middle in middles if x.min() < middle < x.max()]
         for threshold in thresholds:
             counts = [y[side].bincount().cpu().double() for side in (x <= threshold, x > threshold)]
             entropy = float(sum(torch.xlogy(count, count.sum() / count).sum() for count in counts))
-            rank = (
-                chances[feature] if growth.random else draw(~tree_key, 2 * feature + (threshold < 0))[0]
-            )  # breaks ties
-            splits.append((round(entropy, 6), rank, -abs(threshold), feature, threshold))
+            tie_break = chances[feature] if growth.random else draw(~tree_key, 2 * feature + (threshold < 0))[0]
+            splits.append((round(entropy, 6), tie_break, -abs(threshold), feature, threshold))
     if not splits:
         return growing.Node(vote)
     *_, feature, threshold = min(splits)
@@ -82,9 +79,8 @@ def _max_features(value: Any) -> Any:
         return value or "all"
     if isinstance(value, Integral) and not isinstance(value, bool) and int(value) > 0:
         return int(value)
-    return options.number("a share above 0 and up to 1, a count, all, sqrt or log2", lambda share: 0 < share <= 1)(
-        value
-    )
+    check = options.number("a share above 0 and up to 1, a count, all, sqrt or log2", lambda share: 0 < share <= 1)
+    return check(value)
 
 
 @dataclass(eq=False, repr=False)
@@ -109,10 +105,12 @@ def _share(max_features: Any, width: int) -> float:
     return max_features if isinstance(max_features, float) else min(1.0, counts.get(max_features, max_features) / width)
 
 
+def _offsets(data: Dataset) -> Scaler | None:
+    return learn_scaling(data, Scaling(OFFSETS, "float64")).scaler
+
+
 def _rows(data: Dataset) -> Matrix:
-    return data.remember(
-        "tree rows", lambda: tree_inputs(data.X, learn_scaling(data, Scaling(OFFSETS, "float64")).scaler)
-    )
+    return data.remember("tree rows", lambda: tree_inputs(data.X, _offsets(data)))
 
 
 def _require_room(data: Dataset, trees: int, depths: int, copies: int) -> None:
@@ -135,9 +133,8 @@ class Ensemble(Learner[EnsembleSettings]):
         X, labels, classes = _rows(data).take(chosen), data.labels[chosen], len(data.classes)
         weights = None if data.weights is None else data.weights[chosen]
         if settings.class_weight:
-            by_class = class_weights(settings.class_weight, data.classes, np.bincount(labels, weights, classes)[None])[
-                0
-            ]
+            totals = np.bincount(labels, weights, classes)
+            (by_class,) = class_weights(settings.class_weight, data.classes, totals[None])
             weights = by_class[labels] * (1 if weights is None else weights)
         columns = np.arange(X.width)
         if (settings.splitter, settings.max_features) != ("best", "all"):  # so that a constant column moves no draw
@@ -145,15 +142,8 @@ class Ensemble(Learner[EnsembleSettings]):
             columns = np.flatnonzero(~stats.is_constant) if not stats.is_constant.all() else columns
         X, share = X.select_columns(columns), _share(settings.max_features, len(columns))
         entropies = growing.entropy_table((len(X) + 1) // 2)
-        growth = Growth(
-            labels,
-            growing.chances_to_stay(weights),
-            entropies,
-            settings.max_depth,
-            share,
-            settings.splitter == "random",
-            settings.random_state,
-        )
+        kept, is_random = growing.chances_to_stay(weights), settings.splitter == "random"
+        growth = Growth(labels, kept, entropies, settings.max_depth, share, is_random, settings.random_state)
         if backend.is_literal:
             forest = growing.flattened(list(_literal_trees(X, settings.n_trees, growth, backend)), backend)
             gains = backend.zeros(X.width)
@@ -171,14 +161,13 @@ class Ensemble(Learner[EnsembleSettings]):
         _require_room(data, settings.n_trees, 1, 1)
         forest, gains = self._grow(data, None, settings, backend.part(_GROWING_SHARE))
         X = self._votes(backend.votes(forest, _rows(data), [settings.max_depth])[0], data, backend)
-        tensors = {f"tree_{part}": tensor for part, tensor in forest._asdict().items()} | (
-            {} if backend.is_literal else {"gains": gains}
-        )
+        tensors = {f"tree_{part}": tensor for part, tensor in forest._asdict().items()}
+        tensors |= {} if backend.is_literal else {"gains": gains}
         return Problem(X, sgd.lanes(data, Folds.whole(len(data)), [settings], backend), signed=X.sparse), tensors
 
     def fit(self, data: Dataset, settings: EnsembleSettings, backend: Backend, curve: bool) -> Tensors:
         problem, tensors = self._problem(data, settings, backend)
-        tensors |= scaler_tensors(learn_scaling(data, Scaling(OFFSETS, "float64")).scaler, backend)
+        tensors |= scaler_tensors(_offsets(data), backend)
         return tensors | linear.fit(problem, settings, backend.part(1 - _GROWING_SHARE), curve)
 
     def module(self, settings: EnsembleSettings, shape: Shape, tensors: Tensors) -> TreeVotes:
@@ -196,9 +185,8 @@ class Ensemble(Learner[EnsembleSettings]):
         self, data: Dataset, folds: Folds, candidates: Sequence[EnsembleSettings], backend: Backend, out: Tensor
     ) -> None:
         order = sorted(range(len(candidates)), key=lambda at: candidates[at].max_depth)
-        by_depth = {
-            depth: list(some) for depth, some in groupby((candidates[at] for at in order), lambda s: s.max_depth)
-        }
+        runs = groupby((candidates[at] for at in order), lambda settings: settings.max_depth)
+        by_depth = {depth: list(some) for depth, some in runs}
         _require_room(data, candidates[0].n_trees, len(by_depth), 2)
 
         def groups() -> Iterator[linear.Group]:
@@ -237,13 +225,11 @@ class Ensemble(Learner[EnsembleSettings]):
         is_sparse = size.row_size < size.width / 4  # then a split peels off few rows, and trees reach their limit
         levels = max(depths) if is_sparse else min(max(depths), 1.3 * log2(size.rows))
         value = 2.5e-10 * (1 + is_sparse * min(20, size.width / 3000))  # wide rows and large samples miss the cache
-        growing_seconds = (
-            size.folds * trees * size.rows * levels * (1 + size.rows / 3e5) * (6e-9 + size.row_size * value)
-        )
+        visits = size.folds * trees * size.rows * levels
+        growing_seconds = visits * (1 + size.rows / 3e5) * (6e-9 + size.row_size * value)
         votes = size._replace(width=trees * output_count(size.classes), row_size=trees * (1 + size.classes / 100))
-        cpu, gpu = linear.seconds(
-            candidates[: -(-len(candidates) // len(depths))], votes._replace(folds=size.folds * len(depths))
-        )
+        of_one_depth = candidates[: -(-len(candidates) // len(depths))]
+        cpu, gpu = linear.seconds(of_one_depth, votes._replace(folds=size.folds * len(depths)))
         return Seconds(cpu + growing_seconds, gpu + growing_seconds / 8)
 
 
@@ -254,8 +240,5 @@ def _literal_trees(X: Matrix, trees: int, growth: Growth, backend: Backend) -> I
     for number in range(trees):
         key, size = draw_sample(growth.seed, number, len(X), growth.kept, sample)
         half, key = backend.tensor(sample[:size].astype(np.int64)), np.uint64(key)
-        yield (
-            tree(rows[half], y[half], growth.max_depth, growth, key, np.uint64(draw(key, ROOT)[0]))
-            if size
-            else growing.Node(0)
-        )
+        root_key = np.uint64(draw(key, ROOT)[0])
+        yield tree(rows[half], y[half], growth.max_depth, growth, key, root_key) if size else growing.Node(0)

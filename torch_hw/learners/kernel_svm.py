@@ -85,9 +85,8 @@ class KernelSvm(KernelLearner[KernelSvmSettings]):
         if kernel.name in ("rbf", "linear"):
             length = 1.0 if kernel.name == "rbf" else row_length(data, scaling)
         else:
-            some = torch.from_numpy(
-                scaled(data.X.take(rows), learn_scaling(data, scaling).scaler, settings.dtype).to_dense().values
-            )
+            sample = scaled(data.X.take(rows), learn_scaling(data, scaling).scaler, settings.dtype)
+            some = torch.from_numpy(sample.to_dense().values)
             base = some[:, rows] if kernel.name == "precomputed" else kernel.base(some, some).detach()
             length = min(1e30, float(kernel.finish(base.diagonal().double()).abs().mean()))
         return length + settings.fit_intercept or 1.0
@@ -96,10 +95,8 @@ class KernelSvm(KernelLearner[KernelSvmSettings]):
         axes = self.kernel_axes(settings, data, GAMMAS)
         if settings.kernel == "poly":  # q, and with it C and the step, differ from kernel to kernel
             return [axes]
-        return [
-            sgd.default_axes(settings, data, self._q(self.resolve_kernel(settings, data), data), _rates(settings))
-            | axes
-        ]
+        q = self._q(self.resolve_kernel(settings, data), data)
+        return [sgd.default_axes(settings, data, q, _rates(settings)) | axes]
 
     def resolve(self, settings: KernelSvmSettings, data: Dataset, point: dict[str, Any]) -> KernelSvmSettings:
         step = {name: value for name, value in point.items() if name == "step"}

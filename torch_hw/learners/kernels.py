@@ -21,17 +21,16 @@ from torch_hw.features.scaler import scaled
 from torch_hw.features.scaling import OFFSETS, Scaling, learn_scaling
 from torch_hw.learners import options, sgd
 from torch_hw.learners.base import Axes, Learner, Seconds, Size, rounded
-from torch_hw.learners.linear import copy_into
 from torch_hw.learners.options import is_auto, or_auto
 from torch_hw.modules.base import Shape, Tensors, scaler_tensors, vote
 from torch_hw.modules.kernel import Expansion, pair_margins
 from torch_hw.runtime import threads
-from torch_hw.runtime.arrays import Ints, host
+from torch_hw.runtime.arrays import Ints, copy_into, host
 from torch_hw.runtime.errors import InputError
 from torch_hw.runtime.memory import PIECE, SIDE
 
 _TABLES_A_LANE = 10  # of a number for each row
-_BASE_BYTES_A_PIECE = 1 << 20
+_BASE_BYTES_A_PIECE = 1 << 24
 
 
 def _kernel_name(value: Any) -> Any:
@@ -125,12 +124,9 @@ class KernelLearner[S: KernelSettings](Learner[S]):
         base = size.rows**2 * (passes * (5e-10 + size.row_size * 2.5e-11) + kernels * 5e-10)
         lane_visit = 2e-9 * (1 + (lanes * rows / 2e6) ** 0.6)  # the lanes' scores outgrow the caches
         stepping = min(1, 3 / size.classes) * rows * (kernels * 1.5e-10 + lanes * 1.5e-11)
-        cpu = (
-            base
-            + pairs * size.classes**2 * 2e-3
-            + visits * groups * (kernels * 3e-8 + lanes * lane_visit + stepping)
-            + size.rows**2 * size.classes * len(candidates) * 3e-11
-        )
+        training = visits * groups * (kernels * 3e-8 + lanes * lane_visit + stepping)
+        scoring = size.rows**2 * size.classes * len(candidates) * 3e-11
+        cpu = base + training + scoring + pairs * size.classes**2 * 2e-3
         gpu = visits * groups * (1e-6 + rows * (kernels + lanes / 8) * 2e-12) + size.rows**2 * size.width * 1e-13
         return Seconds(cpu, gpu + pairs * size.classes**2 * 1e-2)  # each pair records a graph
 
@@ -191,10 +187,8 @@ class KernelLearner[S: KernelSettings](Learner[S]):
         if settings.kernel != "precomputed":
             kept = gram.X.take(support)
             kept = kept if kept.values.size else kept.to_dense()
-            arrays |= {
-                f"support_{part}": getattr(kept, part)
-                for part in ("values", "indices", "indptr")[: 3 if kept.sparse else 1]
-            }
+            parts = ("values", "indices", "indptr") if kept.sparse else ("values",)
+            arrays |= {f"support_{part}": getattr(kept, part) for part in parts}
             arrays["support"] = arrays["support"] if data.origin is None else data.origin[arrays["support"]]
         tensors = {name: backend.tensor(array) for name, array in arrays.items()}
         tensors |= scaler_tensors(learn_scaling(data, scaling_of(settings)).scaler, backend)
@@ -227,9 +221,8 @@ class KernelLearner[S: KernelSettings](Learner[S]):
             for span in backend.memory.spans(len(folds), fold_bytes, SIDE):
                 some = folds.subset(span)
                 share = backend.part(len(some) * len(chosen) / (len(folds) * len(candidates)))
-                trained = self._train(
-                    gram, self.lanes(data, some, own_variants, backend), schedule, own_variants, share
-                )
+                lanes = self.lanes(data, some, own_variants, backend)
+                trained = self._train(gram, lanes, schedule, own_variants, share)
                 out[folds.slots(span), chosen] = _scores(gram, trained, some, places, starts, backend)[:, cells]
 
 
@@ -246,9 +239,8 @@ def _scores(gram: Gram, trained: Trained, folds: Folds, places: Ints, starts: In
     kernels, _, variants, columns, rows = trained.coefficients.shape
     coefficients, held = trained.coefficients.flatten(2, 3).contiguous(), backend.tensor(places[folds.rows])
     scores = backend.zeros(len(held), kernels * variants, columns)
-    size = backend.memory.count(
-        4 * rows * backend.dtype.itemsize, PIECE, 16 * _BASE_BYTES_A_PIECE * (1 if held.is_cpu else 64)
-    )
+    most = _BASE_BYTES_A_PIECE * (1 if held.is_cpu else 64)
+    size = backend.memory.count(4 * rows * backend.dtype.itemsize, PIECE, most)
 
     def score(task: tuple[int, slice]) -> None:
         fold, slots = task

@@ -58,15 +58,13 @@ class Bernoulli(Likelihood):
     ) -> LinearForm:
         log_absent = _log(absent + alpha).mul_(used)
         rest = self.empty * _log(sizes + alpha) - (used.sum(3, keepdim=True) + self.empty) * _log(sizes + 2 * alpha)
-        return [_log(present[..., kept] + alpha).mul_(used[..., kept]).sub_(log_absent[..., kept])], log_absent.sum(
-            3
-        ) + rest[..., 0]
+        weights = _log(present[..., kept] + alpha).mul_(used[..., kept]).sub_(log_absent[..., kept])
+        return [weights], log_absent.sum(3) + rest[..., 0]
 
     def linear_form(self, sums: list[Tensor], sizes: Tensor, smoothing: Tensor, kept: Kept) -> LinearForm:
         absent = sizes - sums[0]
-        return self._form(
-            sums[0], absent, sizes, smoothing, kept, self._seen(sums[0], sizes) & self._seen(absent, sizes)
-        )
+        used = self._seen(sums[0], sizes) & self._seen(absent, sizes)
+        return self._form(sums[0], absent, sizes, smoothing, kept, used)
 
     def own_class_without_row(
         self, term: Matrix, labels: Tensor, sums: Tensor, sizes: Tensor, alpha: Tensor, backend: Backend
@@ -121,8 +119,8 @@ class Gaussian(Likelihood):
 
 
 def likelihood(terms: Terms, width: int, adapts: bool) -> Likelihood:
-    kind = {"bernoulli": Bernoulli, "multinomial": Multinomial, "gaussian": Gaussian}[terms.kind]
-    return kind(terms, adapts, 0 if adapts else width - len(terms.columns))  # type: ignore[abstract]
+    kinds: dict[str, type[Likelihood]] = {"bernoulli": Bernoulli, "multinomial": Multinomial, "gaussian": Gaussian}
+    return kinds[terms.kind](terms, adapts, 0 if adapts else width - len(terms.columns))
 
 
 def as_table(weights: Tensor, constant: Tensor) -> Tensor:

@@ -19,7 +19,7 @@ from torch_hw.modules.base import Tensors, vote
 from torch_hw.modules.linear import is_offset, unscaled
 from torch_hw.modules.votes import for_indicators
 from torch_hw.runtime import memory, threads
-from torch_hw.runtime.arrays import host
+from torch_hw.runtime.arrays import copy_into, host
 from torch_hw.runtime.errors import InputError
 from torch_hw.runtime.memory import MAIN, PIECE
 
@@ -38,16 +38,18 @@ class Group(NamedTuple):
     out: Tensor  # [slots, candidates, outputs], for the held-out scores
     signed: bool = False  # see `Problem`
 
+    def part(self, folds: slice, candidates: slice) -> "Group":
+        some, out = self.folds.subset(folds), self.out[self.folds.slots(folds), candidates]
+        return self._replace(folds=some, scalers=self.scalers[folds], candidates=self.candidates[candidates], out=out)
+
 
 def seconds(candidates: Sequence[sgd.SgdSettings], size: Size) -> Seconds:
     visits, pairs = sgd.visits(candidates[0], size.rows), sgd.has_pairs(candidates[0], size.classes)
     # A row is in a pair with each other class.
     groups, lanes = (size.classes - 1, len(candidates)) if pairs else (1, len(candidates) * output_count(size.classes))
     cpu = visits * size.folds * groups * (1.5e-8 + lanes * 4e-10 + size.row_size * (3e-10 + lanes * 6e-11))
-    return Seconds(
-        cpu + 2e-8 * size.rows * size.folds * len(candidates),
-        visits * (6e-7 + size.folds * groups * (lanes + 64) * size.width * 2e-13),
-    )
+    gpu = visits * (6e-7 + size.folds * groups * (lanes + 64) * size.width * 2e-13)
+    return Seconds(cpu + 2e-8 * size.rows * size.folds * len(candidates), gpu)
 
 
 def curve_epochs(settings: sgd.SgdSettings) -> list[int]:
@@ -78,11 +80,8 @@ def _objective(problem: Problem, weights: Tensor, backend: Backend) -> float:
     """Summed over the outputs."""
     X, lanes, loss = problem.X, problem.lanes, 0.0
     every_class = np.arange(lanes.classes)[:, None]
-    y = np.where(
-        every_class == lanes.sides[:, 1],
-        1,
-        -((every_class == lanes.sides[:, 0]) | (not lanes.pairs)).astype(np.float32),
-    )
+    is_negative = (every_class == lanes.sides[:, 0]) | (not lanes.pairs)
+    y = np.where(every_class == lanes.sides[:, 1], 1, -is_negative.astype(np.float32))
     costs = abs(y) / np.maximum(1, np.bincount(lanes.labels, minlength=lanes.classes) @ abs(y))
     costs = (costs if lanes.class_weights is None else costs * lanes.class_weights.T).astype(y.dtype)
     table = backend.tensor(for_indicators(host(weights)), backend.dtype) if problem.signed else weights
@@ -108,21 +107,13 @@ def _batches(groups: Iterable[Group], data: Dataset, backend: Backend) -> Iterat
         units = backend.memory.count(unit, MAIN)
         for some_folds in threads.spans(len(folds), units // len(candidates)):
             for some in threads.spans(len(candidates), units):
-                out = group.out[folds.slots(some_folds), some]
-                batch.append(
-                    group._replace(
-                        folds=folds.subset(some_folds),
-                        scalers=group.scalers[some_folds],
-                        candidates=candidates[some],
-                        out=out,
-                    )
-                )
-                count = len(batch[-1].folds) * len(batch[-1].candidates)
+                piece = group.part(some_folds, some)
+                batch.append(piece)
+                count = len(piece.folds) * len(piece.candidates)
                 size, held, lanes = size + copy + unit * count, held + copy, lanes + count * outputs
                 # Stop before another piece like this one would overflow, while its rows are not yet made.
-                fits = backend.memory.fits(size + copy + unit * count, MAIN) and backend.host_memory.fits(
-                    held + copy, MAIN
-                )
+                fits = backend.memory.fits(size + copy + unit * count, MAIN)
+                fits &= backend.host_memory.fits(held + copy, MAIN)
                 if not fits or backend.is_busy_with(lanes):
                     yield batch
                     batch.clear()
@@ -142,11 +133,10 @@ def _score_batch(batch: list[Group], data: Dataset, backend: Backend) -> None:
     problems = []
     for group in batch:
         lanes = sgd.lanes(data, group.folds, group.candidates, backend)
-        problems.append(
-            Problem(group.X, lanes, group.scalers)
-            if group.trained is None
-            else Problem(group.trained, lanes, signed=group.signed)
-        )
+        if group.trained is None:
+            problems.append(Problem(group.X, lanes, group.scalers))
+        else:
+            problems.append(Problem(group.trained, lanes, signed=group.signed))
     # Left unfinished, so that the rows stay on the device while they are scored.
     training = backend.train_linear(problems, sgd.schedule(len(data), batch[0].candidates[0]))
     for group, problem, weights in zip(batch, problems, next(training)):
@@ -155,18 +145,9 @@ def _score_batch(batch: list[Group], data: Dataset, backend: Backend) -> None:
         for span in threads.spans(len(folds.rows), size):
             margins = backend.linear_scores(group.X, table, folds.rows[span], folds.fold_of_slot[span])
             margins = margins.view(len(margins), len(group.candidates), -1)
-            copy_into(
-                group.out[span],
-                vote(margins, len(data.classes)) + 0 * margins.sum(2, keepdim=True) if problem.lanes.pairs else margins,
-            )
-
-
-def copy_into(out: Tensor, values: Tensor) -> None:
-    if out.is_cpu:  # NumPy, since torch's threads would spin on afterwards
-        with np.errstate(over="ignore"):
-            out.numpy()[:] = values.numpy()
-    else:
-        out.copy_(values)
+            if problem.lanes.pairs:  # votes alone would hide a lane that diverged
+                margins = vote(margins, len(data.classes)) + 0 * margins.sum(2, keepdim=True)
+            copy_into(group.out[span], margins)
 
 
 def _for_held_out_rows(group: Group, weights: Tensor, backend: Backend) -> Tensor:

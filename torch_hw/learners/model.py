@@ -81,9 +81,9 @@ class Model:
     @cached_property
     def backend(self) -> Backend:
         settings = self.settings
-        return backend_for(
-            self.learner, replace(settings, backend="auto") if settings.backend == "triton" else settings, self.device
-        )
+        if settings.backend == "triton":  # which only trains
+            settings = replace(settings, backend="auto")
+        return backend_for(self.learner, settings, self.device)
 
     @cached_property
     def standalone(self) -> Fitted:
@@ -110,9 +110,8 @@ class Model:
 
     def with_cut(self, cut: float) -> "Model":
         """The same model, whose score is 0 where it was `cut`."""
-        tensors = dict(self.module.named_buffers()) | {
-            "cut": torch.tensor([cut], dtype=self.module.shape.dtype, device=self.device)
-        }
+        tensors = dict(self.module.named_buffers())
+        tensors["cut"] = torch.tensor([cut], dtype=self.module.shape.dtype, device=self.device)
         return replace(self, module=build_module(self.learner, self.settings, self.width, 2, tensors))
 
     @cached_property

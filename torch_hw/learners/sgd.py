@@ -81,14 +81,14 @@ def resolve[S: SgdSettings](
         # A pair's few rows are too easily parted by very many words, or by embeddings.
         is_wide = data.X.width > WIDEST_PAIRED and (data.X.sparse or has_unit_rows(data))
         suits_pairs = len(data.classes) <= MOST_PAIRED_CLASSES and not is_wide
-        settings = replace(settings, multiclass="ovo" if suits_pairs and not is_textbook else "ovr")  # type: ignore[call-arg]
+        vars(settings)["multiclass"] = "ovo" if suits_pairs and not is_textbook else "ovr"
     if is_textbook and not is_auto(settings.C):
         return settings
     q = measure_q(settings)
-    # With no mean to smooth it, a longer run takes a smaller step, which leaves less noise in the last w.
-    C, step = (
-        rates.single if settings.average and not is_textbook else (10, min(1.0, 30 / (rows * settings.epochs) ** 0.5))
-    )
+    C, step = rates.single
+    if is_textbook or not settings.average:
+        # With no mean to smooth it, a longer run takes a smaller step, which leaves less noise in the last w.
+        C, step = 10, min(1.0, 30 / (rows * settings.epochs) ** 0.5)
     step = point.get("step") or rounded(step / q)
     if is_auto(settings.C):
         settings.C = rounded(step / settings.rho0 if is_textbook else C * max(100, rows) / q)
@@ -111,11 +111,9 @@ def weighted_lanes(
 ) -> Lanes:
     """`rates` holds each candidate's C and rho0."""
     by_row = None if data.weights is None else data.weights.astype(runtime.host_dtype)
-    by_class = (
-        class_weights(settings.class_weight, data.classes, folds.training_totals(data))
-        if settings.class_weight
-        else None
-    )
+    by_class = None
+    if settings.class_weight:
+        by_class = class_weights(settings.class_weight, data.classes, folds.training_totals(data))
     classes, (C, rho0) = len(data.classes), np.array(rates).T
     pairs = has_pairs(settings, classes)
     return Lanes(data.labels, folds.owners, classes, len(folds), C, rho0, rule, pairs, by_row, by_class)

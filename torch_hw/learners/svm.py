@@ -5,7 +5,7 @@ Every back end makes exactly those updates.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -57,6 +57,9 @@ def steps(
         t += 1
 
 
+_OF_THE_FIRST_PART = ("shift", "factor", "limits", "spread")
+
+
 @dataclass(eq=False, repr=False)
 class SvmSettings(sgd.SgdSettings):
     scale: str = options.scale()
@@ -87,11 +90,8 @@ class Svm(Learner[SvmSettings]):
         scaler, spread = scaled_deviations(data, _scaling(settings, open_ended))
         tensors = linear.fit(self._problem(data, settings, scaler, backend), settings, backend, curve)
         done = np.array([len(data) * settings.epochs])
-        return (
-            tensors
-            | scaler_tensors(scaler, backend)
-            | {"spread": backend.tensor(spread, backend.dtype), "steps": backend.tensor(done)}
-        )
+        tensors |= {"spread": backend.tensor(spread, backend.dtype), "steps": backend.tensor(done)}
+        return tensors | scaler_tensors(scaler, backend)
 
     def carry_on(self, module: Fitted | None, data: Dataset, settings: SvmSettings, backend: Backend) -> Tensors:
         if not isinstance(module, Linear):
@@ -99,12 +99,8 @@ class Svm(Learner[SvmSettings]):
         limits = None if module.limits is None else host(module.limits)
         scaler = module.scaler and Scaler(module.scaler.shift, module.scaler.factor, limits)
         problem, done = self._problem(data, settings, scaler, backend), 0 if module.steps is None else int(module.steps)
-        tensors = linear.fit(
-            Problem(problem.X, problem.lanes, problem.scalers, module.weights), settings, backend, False, done
-        )
-        kept = {
-            name: tensor for name, tensor in module.named_buffers() if name in ("shift", "factor", "limits", "spread")
-        }
+        tensors = linear.fit(replace(problem, start=module.weights), settings, backend, False, done)
+        kept = {name: tensor for name, tensor in module.named_buffers() if name in _OF_THE_FIRST_PART}
         return kept | tensors | {"steps": torch.tensor([done + len(data)], device=backend.device)}
 
     def module(self, settings: SvmSettings, shape: Shape, tensors: Tensors) -> Linear:

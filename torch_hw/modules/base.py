@@ -49,9 +49,9 @@ class Fitted(nn.Module):
         self.input_fill = self.optional("input_fill", self.features, dtype=FLOATS)
         self.shift = self.optional("shift", self.features, dtype=FLOATS)
         self.factor = None if self.shift is None else self.keep("factor", self.features, dtype=(self.shift.dtype,))
-        self.limits = (
-            None if self.shift is None else self.optional("limits", 2, self.features, dtype=FLOATS, finite=False)
-        )
+        self.limits = None
+        if self.shift is not None:
+            self.limits = self.optional("limits", 2, self.features, dtype=FLOATS, finite=False)
         self.objective = self.optional("objective", -1, finite=False)  # of an SVM, as it trained
         self.cut = self.optional("cut", 1) if shape.classes == 2 else None  # the margin that scores 0
 

@@ -81,13 +81,8 @@ class Likelihoods(Fitted):
 
     def terms(self, kind: str) -> Terms:
         centre, columns = self._buffers.get(f"{kind}_centre"), host(self.get_buffer(f"{kind}_columns"))
-        return Terms(
-            kind,
-            columns,
-            self.features,
-            None if centre is None else host(centre).astype(float),
-            f"{kind}_rest" in self._buffers,
-        )
+        offsets = None if centre is None else host(centre).astype(float)
+        return Terms(kind, columns, self.features, offsets, f"{kind}_rest" in self._buffers)
 
     def fast_margins(self, backend: Backend) -> Scorer:
         parts = [self.terms(kind) for kind in self.kinds]

@@ -10,8 +10,9 @@ from torch import Tensor
 
 from torch_hw.backends.base import Backend
 from torch_hw.backends.points import squared_lengths
+from torch_hw.data.checks import check_compressed
 from torch_hw.data.labels import class_pairs
-from torch_hw.data.matrix import Matrix, check_compressed
+from torch_hw.data.matrix import Matrix
 from torch_hw.features.kernels import LARGEST_SAFE_EXPONENT, Kernel
 from torch_hw.features.scaler import Scaler, scaled
 from torch_hw.modules.base import Fitted, Scorer, Shape, Tensors
@@ -32,11 +33,9 @@ class Expansion(Fitted):
         self.intercept = self.optional("intercept", shape.outputs)
         self.alpha = self.optional("alpha", count, shape.outputs, dtype=(torch.int32,))  # the perceptron's counts
         self.mistakes = self.optional("mistakes", -1, shape.outputs, dtype=(torch.int64,))  # by epoch
-        self.starts = (
-            host(self.keep("class_starts", shape.classes + 1, dtype=(torch.int64,))).tolist()
-            if shape.pairs
-            else [0, count]
-        )
+        self.starts = [0, count]
+        if shape.pairs:
+            self.starts = self.keep("class_starts", shape.classes + 1, dtype=(torch.int64,)).tolist()
         if self.starts != sorted(self.starts) or (self.starts[0], self.starts[-1]) != (0, count):
             raise InputError("its classes do not divide its support")
         if kernel.name == "precomputed":
@@ -53,22 +52,19 @@ class Expansion(Fitted):
     @property
     def support_rows(self) -> Matrix:
         """As they were scaled."""
-        values, *sparse = (
-            host(self.get_buffer(f"support_{part}"))
-            for part in ("values", "indices", "indptr")
-            if f"support_{part}" in self._buffers
-        )
-        return Matrix.csr((len(self.support), self.features), values, *sparse) if sparse else Matrix.dense(values)
+        values = host(self.get_buffer("support_values"))
+        if "support_indptr" not in self._buffers:
+            return Matrix.dense(values)
+        indices, indptr = host(self.get_buffer("support_indices")), host(self.get_buffer("support_indptr"))
+        return Matrix.csr((len(self.support), self.features), values, indices, indptr)
 
     @property
     def scaler(self) -> Scaler | None:
         """A kernel that is not linear knows nothing of what lies past the training rows' limits, so they hold on."""
         scaler = super().scaler
-        return (
-            replace(scaler, limits=host(self.limits))
-            if scaler and self.limits is not None and self.kernel.name != "linear"
-            else scaler
-        )
+        if scaler is None or self.limits is None or self.kernel.name == "linear":
+            return scaler
+        return replace(scaler, limits=host(self.limits))
 
     def standalone(self) -> Self:
         module = super().standalone()
@@ -99,12 +95,9 @@ class Expansion(Fitted):
 
     def _sums(self, values: Tensor) -> Tensor:
         coefficients = self.coefficients.to(values.dtype)
+        empty = 0 * values[:, :1] * coefficients[0]  # for a class with no support
         return torch.stack(
-            [
-                values[:, a:b] @ coefficients[a:b] if a < b else 0 * values[:, :1] * coefficients[0]
-                for a, b in pairwise(self.starts)
-            ],
-            1,
+            [values[:, a:b] @ coefficients[a:b] if a < b else empty for a, b in pairwise(self.starts)], 1
         )
 
     def _from_sums(self, sums: Tensor) -> Tensor:
@@ -126,7 +119,6 @@ def pair_margins(sums: Tensor) -> Tensor:
     """From [..., class of the support, other class] sums to [..., pairs]."""
     classes = sums.shape[-1]
     one, other = class_pairs(classes).T
-    ahead, behind = (
-        torch.from_numpy(cells).to(sums.device) for cells in (one * classes + other, other * classes + one)
-    )
+    ahead = torch.from_numpy(one * classes + other).to(sums.device)
+    behind = torch.from_numpy(other * classes + one).to(sums.device)
     return sums.flatten(-2).index_select(-1, ahead) + sums.flatten(-2).index_select(-1, behind)

@@ -5,7 +5,6 @@ import torch
 from torch import Tensor
 
 from torch_hw.backends.base import Backend
-from torch_hw.data.matrix import Matrix
 from torch_hw.features.scaler import Scaler
 from torch_hw.modules.base import Fitted, Scorer, Shape, Tensors, pair_sides
 from torch_hw.runtime import memory
@@ -26,11 +25,8 @@ class Linear(Fitted):
         return self.scaled(X).to(self.weights.dtype) @ self.weights[:-1] + self.weights[-1]
 
     def scorer(self, backend: Backend) -> Scorer:
-        if (
-            self.input_columns is None
-            or self.input_fill is not None
-            or self.shape.width * self.shape.outputs > _LARGEST_FULL_TABLE
-        ):
+        is_large = self.shape.width * self.shape.outputs > _LARGEST_FULL_TABLE
+        if self.input_columns is None or self.input_fill is not None or is_large:
             return super().scorer(backend)
         # Weights of zero for the unused columns save renumbering every row.
         weights = np.zeros((self.shape.width + 1, self.shape.outputs))
@@ -42,34 +38,29 @@ class Linear(Fitted):
 
     def _product(self, weights: Floats, backend: Backend) -> Scorer:
         table = backend.tensor(weights[:, None], backend.precise if is_offset(self.scaler) else backend.dtype)
-        if table.dtype == backend.dtype:
+        if table.dtype == backend.dtype:  # a conversion that does nothing would still slow one row's prediction
             return lambda X: backend.linear_scores(X, table)
-
-        def margins(X: Matrix) -> Tensor:
-            return backend.linear_scores(X, table).to(backend.dtype)
-
-        return margins
+        return lambda X: backend.linear_scores(X, table).to(backend.dtype)
 
     def open_ended(self) -> "Linear":
         """For further training: with every column, and with each class against the rest as the mean of its pairs."""
         if self.input_columns is None and not self.shape.pairs:
             return self
         memory.require(16 * self.shape.width * self.shape.classes, "weights for every column", "hash into fewer")
-        weights, columns, tensors = self.weights, self.input_columns, {"steps": self.steps}
+        weights, columns = self.weights, self.input_columns
         if self.shape.pairs:
             weights = weights @ torch.from_numpy(pair_sides(self.shape.classes)).to(weights) / (self.shape.classes - 1)
 
-        def widened(values: Tensor | None, blank: float) -> Tensor | None:
-            if values is None or columns is None:
+        def widened(values: Tensor, blank: float) -> Tensor:
+            if columns is None:
                 return values
             return values.new_full((self.shape.width, *values.shape[1:]), blank).index_copy_(0, columns, values)
 
         blanks = {"input_fill": 0, "shift": 0, "factor": 1, "spread": 0}
-        tensors |= {name: widened(getattr(self, name), blank) for name, blank in blanks.items()}
-        tensors["weights"] = torch.cat([widened(weights[:-1], 0), weights[-1:]])  # type: ignore[list-item]
-        return Linear(
-            self.shape._replace(pairs=False), {name: tensor for name, tensor in tensors.items() if tensor is not None}
-        )
+        tensors = {name: widened(tensor, blanks[name]) for name, tensor in self.named_buffers() if name in blanks}
+        tensors |= {} if self.steps is None else {"steps": self.steps}
+        tensors["weights"] = torch.cat([widened(weights[:-1], 0), weights[-1:]])
+        return Linear(self.shape._replace(pairs=False), tensors)
 
     def importances(self) -> Floats:
         size = np.sqrt(np.square(host(self.weights[:-1]), dtype=float).mean(1))

@@ -13,6 +13,7 @@ from torch_hw.data.matrix import Matrix
 from torch_hw.features.scaler import Scaler
 from torch_hw.modules.base import Fitted, Scorer, Shape, Tensors
 from torch_hw.modules.linear import unscaled
+from torch_hw.runtime import threads
 from torch_hw.runtime.arrays import Floats, Ints, host
 from torch_hw.runtime.memory import PIECE
 from torch_hw.trees.forest import Forest, as_float32
@@ -56,14 +57,13 @@ class TreeVotes(Fitted):
 
     def fast_margins(self, backend: Backend) -> Scorer:
         voter, classes, trees = self.voter(backend), self.shape.classes, len(self.forest.roots)
-        table = (self.weights if classes == 2 else backend.tensor(for_indicators(host(self.weights)), backend.dtype))[
-            :, None
-        ]
+        weights = self.weights if classes == 2 else backend.tensor(for_indicators(host(self.weights)), backend.dtype)
+        table = weights[:, None]
         size = backend.host_memory.count(10 * trees, PIECE, _VOTE_BYTES_A_PIECE)
 
         def margins(X: Matrix) -> Tensor:
             if len(X) > size:
-                return torch.cat([margins(X.take(slice(at, min(len(X), at + size)))) for at in range(0, len(X), size)])
+                return torch.cat([margins(X.take(span)) for span in threads.spans(len(X), size)])
             return backend.linear_scores(vote_indicators(host(voter(X)), classes, backend.host_dtype), table)
 
         return margins

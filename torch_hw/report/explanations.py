@@ -36,9 +36,8 @@ class Columns(NamedTuple):
         """Of very wide rows, only those that these use."""
         schema = model.schema
         if schema.columns:
-            return cls(
-                [column.name for column in schema.columns], np.array(schema.starts[:-1]), np.array(schema.starts[1:])
-            )
+            starts = np.array(schema.starts)
+            return cls([column.name for column in schema.columns], starts[:-1], starts[1:])
         used = X.used_columns() if X.sparse else np.arange(X.width)
         return cls([schema.feature_name(index) for index in used.tolist()], used, used + 1)
 
@@ -56,11 +55,8 @@ def _swapped(X: Matrix, columns: Columns, donors: Matrix, orders: Ints) -> Itera
             for own, (column, order) in zip(rows, zip(*divmod(variants, repeats))):
                 features = slice(columns.starts[column], columns.stops[column])
                 own[:, features] = donors.values[:, features].take(orders[order], 0)
-            yield (
-                variants.repeat(count),
-                np.tile(np.arange(count), len(variants)),
-                Matrix.dense(rows.reshape(-1, X.width)),
-            )
+            stacked = Matrix.dense(rows.reshape(-1, X.width))
+            yield variants.repeat(count), np.tile(np.arange(count), len(variants)), stacked
         return
     own, given = X.to_scipy().tocoo(), donors.to_sparse().to_scipy()
     entries = [(np.full(own.nnz, order), own.row, own.col, -own.data) for order in range(repeats)]
@@ -81,9 +77,9 @@ def _filled(model: Model, X: Matrix) -> Matrix:
     fill = model.module.input_fill
     if not X.has_nan or fill is None:
         return X.in_best_layout()
-    return X.with_values(
-        np.where(np.isnan(X.values), _typical(model, X)[X.indices] if X.sparse else _typical(model, X), X.values)
-    ).in_best_layout()
+    typical = _typical(model, X)
+    values = np.where(np.isnan(X.values), typical[X.indices] if X.sparse else typical, X.values)
+    return X.with_values(values).in_best_layout()
 
 
 def _typical(model: Model, X: Matrix) -> Floats:
@@ -117,9 +113,8 @@ def permutation_importance(
             falls[distinct[span]] = metric.sign * (baseline - metric.of(table, labels, whole)[0])
 
     waiting: list[np.ndarray] = [np.zeros(0, int), np.zeros(0, int), scores[:0]]  # of a variant that a batch's end cut
-    for variants, rows, changed in _swapped(
-        X, columns, X, visit_order(len(X), range(repeats), seed).reshape(repeats, -1)
-    ):
+    orders = visit_order(len(X), range(repeats), seed).reshape(repeats, -1)
+    for variants, rows, changed in _swapped(X, columns, X, orders):
         batch = variants, rows, model.host_scores(changed)
         found: list[np.ndarray] = [np.concatenate(parts) for parts in zip(waiting, batch)]
         end = np.searchsorted(found[0], variants[-1])
@@ -140,9 +135,9 @@ def row_effects(model: Model, X: Matrix, row: int) -> dict[str, Any]:
     else:  # of sparse rows, the empty one
         one, typical = one.to_sparse(), Matrix.csr(one.shape, np.zeros(0), np.zeros(0), np.zeros(2))
     scores = model.host_scores(one)
-    predicted, rival = (
-        (decide(scores)[0], None) if len(model.classes) == 2 else np.argsort(-scores[0], kind="stable")[:2]
-    )
+    predicted, rival = decide(scores)[0], None
+    if len(model.classes) > 2:
+        predicted, rival = np.argsort(-scores[0], kind="stable")[:2]
 
     def lead(rows: Matrix) -> Floats:
         if rival is None:
@@ -150,23 +145,20 @@ def row_effects(model: Model, X: Matrix, row: int) -> dict[str, Any]:
         if not module.shape.pairs:
             return np.subtract(*model.host_scores(rows)[:, [predicted, rival]].T, dtype=float)
         pair = class_pairs(len(model.classes)).tolist().index(sorted([predicted, rival]))
-        return np.sign(predicted - rival) * host(module.fast_margins(model.backend)(module.reader()(rows)))[
-            :, pair
-        ].astype(float)
+        margins = host(module.fast_margins(model.backend)(module.reader()(rows)))
+        return np.sign(predicted - rival) * margins[:, pair].astype(float)
 
     columns, score = Columns.of(model, one), float(lead(one)[0])
     effects = np.zeros(len(columns.names))
     for variants, _, changed in _swapped(one, columns, typical, np.zeros((1, 1), int)):
         effects[variants] = score - lead(changed)
-    is_additive = isinstance(module, Linear | Likelihoods) or (
-        isinstance(module, Expansion) and module.kernel.name == "linear"
-    )
+    has_linear_kernel = isinstance(module, Expansion) and module.kernel.name == "linear"
     return {
         "prediction": int(predicted),
         "rival": None if rival is None else int(rival),
         "score": score,
         "baseline": float(lead(typical)[0]),
-        "exact": is_additive,
+        "exact": has_linear_kernel or isinstance(module, Linear | Likelihoods),
         "contributions": {columns.names[at]: float(effects[at]) for at in np.argsort(-abs(effects), kind="stable")},
     }
 

@@ -36,9 +36,8 @@ def held_out_csv(search: Search, places: Ints, kept: Mapping[str, Cells]) -> Ite
 def scores_csv(searches: Sequence[Search]) -> str:
     names = list(dict.fromkeys(name for result in searches for c in result.candidates for name in c.point | c.params))
     count = max(result.fold_scores.shape[1] for result in searches)
-    rows: list[list[Any]] = [
-        ["model", *names, "mean", "std", *([f"fold_{n + 1}" for n in range(count)] if count > 1 else ["pooled"])]
-    ]
+    folds = [f"fold_{n + 1}" for n in range(count)] if count > 1 else ["pooled"]
+    rows: list[list[Any]] = [["model", *names, "mean", "std", *folds]]
     for result in searches:
         numbers = np.column_stack([result.means, result.deviations, result.fold_scores]).tolist()
         for candidate, row in zip(result.candidates, numbers):

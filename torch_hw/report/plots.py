@@ -6,14 +6,18 @@ from typing import Any
 
 import numpy as np
 from matplotlib import rc_context
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 
 from torch_hw.report.fonts import legible
-from torch_hw.report.results import Results, panels
+from torch_hw.report.panels import Panel, panels
+from torch_hw.report.results import Results
 from torch_hw.report.text import is_share, score_text, settings_text, short_name, value_text
 from torch_hw.runtime import files
+from torch_hw.runtime.arrays import Floats
 
 _MOST_PANELS, _MOST_ANNOTATED, _MOST_TICKS, _MOST_BARS = 6, 14, 40, 25
 
@@ -38,8 +42,8 @@ def save_run_plots(results: Results, file: Callable[[str], Path]) -> None:
 
 
 def _annotated(
-    axes: Any, values: np.ndarray, texts: Any, rows: Sequence[str], columns: Sequence[str], **style: Any
-) -> Any:
+    axes: Axes, values: Floats, texts: list[list[str]], rows: Sequence[str], columns: Sequence[str], **style: Any
+) -> AxesImage:
     image = axes.imshow(values, aspect="auto", **style)
     for set_ticks, names in (axes.set_yticks, rows), (axes.set_xticks, columns):
         step = 1 + len(names) // _MOST_TICKS
@@ -47,11 +51,31 @@ def _annotated(
     if sum(map(len, columns)) > 60 or max(map(len, columns)) > 10:
         axes.tick_params("x", labelrotation=90)
     if max(values.shape) <= _MOST_ANNOTATED:
-        for (row, column), value in np.ndenumerate(values):
-            dark = value == value and np.dot(image.to_rgba(value)[:3], [0.3, 0.6, 0.1]) < 0.5
-            axes.text(
-                column, row, texts[row][column], ha="center", va="center", color="white" if dark else "black", size=8
-            )
+        is_dark = ~np.isnan(values) & (image.to_rgba(values)[..., :3] @ [0.3, 0.6, 0.1] < 0.5)
+        for (row, column), dark in np.ndenumerate(is_dark):
+            colour = "white" if dark else "black"
+            axes.text(column, row, texts[row][column], ha="center", va="center", color=colour, size=8)
+    return image
+
+
+def _panel(axes: Axes, panel: Panel, results: Results, means: Floats, style: dict[str, Any]) -> AxesImage:
+    def text(index: int | None) -> str:
+        if index is None:
+            return ""
+        return (
+            "diverged" if np.isnan(means[index]) else score_text(results["grid"][index]["mean"], results["metric"], "")
+        )
+
+    values = np.array([[np.nan if index is None else means[index] for index in row] for row in panel.cells])
+    rows = [value_text(value) if panel.row_axis else "" for value in panel.rows]
+    texts = [list(map(text, row)) for row in panel.cells]
+    image = _annotated(axes, values, texts, rows, list(map(value_text, panel.columns)), **style)
+    for row, indices in enumerate(panel.cells):
+        if results["best_index"] in indices:
+            corner = indices.index(results["best_index"]) - 0.5, row - 0.5
+            axes.add_patch(Rectangle(corner, 1, 1, fill=False, color="red", linewidth=2, clip_on=False))
+    across, up = ("step = rho0 · C" if axis == "step" else axis or "" for axis in (panel.column_axis, panel.row_axis))
+    axes.set(xlabel=across, ylabel=up, title=settings_text(panel.fixed))
     return image
 
 
@@ -59,55 +83,17 @@ def heat_map(results: Results) -> Figure:
     grid, metric, best = results["grid"], results["metric"], results["best_index"]
     every = panels(grid)
     shown = every if len(every) <= _MOST_PANELS else [panel for panel in every if panel.holds(best)]
-    means = np.array([cell["mean"] for cell in grid], float)
-    factor = 100 if is_share(metric) else 1
+    means = np.array([cell["mean"] for cell in grid], float) * (100 if is_share(metric) else 1)
     # A few hopeless candidates would otherwise leave all the good ones the same colour.
     is_loss = metric == "log_loss"
-    low, high = factor * np.nanpercentile(means, [0, 85] if is_loss else [15, 100])
+    low, high = np.nanpercentile(means, [0, 85] if is_loss else [15, 100])
+    style = {"cmap": "viridis_r" if is_loss else "viridis", "vmin": min(low, high - 1e-3), "vmax": high}
     across, down = min(3, len(shown)), -(-len(shown) // 3)
     width = 1 + 0.62 * min(_MOST_ANNOTATED, len(shown[0].columns))
     height = 1 + 0.42 * min(_MOST_ANNOTATED, max(2, len(shown[0].rows)))
     figure = Figure((max(5.5, 1 + across * width), 0.4 + down * height), layout="constrained")
     for at, panel in enumerate(shown, 1):
-        axes = figure.add_subplot(down, across, at)
-        values = np.array([[np.nan if index is None else means[index] for index in row] for row in panel.cells])
-        texts = [
-            [
-                "" if index is None else "diverged" if np.isnan(means[index]) else score_text(means[index], metric, "")
-                for index in row
-            ]
-            for row in panel.cells
-        ]
-        rows = [value_text(value) if panel.row_axis else "" for value in panel.rows]
-        image = _annotated(
-            axes,
-            factor * values,
-            texts,
-            rows,
-            [*map(value_text, panel.columns)],
-            cmap="viridis_r" if is_loss else "viridis",
-            vmin=min(low, high - 1e-3),
-            vmax=high,
-        )
-        for row, indices in enumerate(panel.cells):
-            if best in indices:
-                axes.add_patch(
-                    Rectangle(
-                        (indices.index(best) - 0.5, row - 0.5),
-                        1,
-                        1,
-                        fill=False,
-                        color="red",
-                        linewidth=2,
-                        clip_on=False,
-                    )
-                )
-        names = {"step": "step = rho0 · C", None: ""}
-        axes.set(
-            xlabel=names.get(panel.column_axis, panel.column_axis),
-            ylabel=names.get(panel.row_axis, panel.row_axis),
-            title=settings_text(panel.fixed),
-        )
+        image = _panel(figure.add_subplot(down, across, at), panel, results, means, style)
     figure.colorbar(image, ax=figure.axes, label=metric + " (%)" * is_share(metric), extend="max" if is_loss else "min")
     figure.suptitle(f"{results['title']}: {results['folds']}-fold {metric}, best outlined")
     return figure
@@ -120,18 +106,10 @@ def curves(by_name: Mapping[str, Results], quantity: str) -> Figure:
     figure = Figure((1 + 4.3 * across, 0.4 + 2.9 * down), layout="constrained")
     for at, (name, curve) in enumerate(by_name.items(), 1):
         axes, points = figure.add_subplot(down, across, at), np.array(curve["values"], float)
-        axes.plot(
-            curve.get("epochs") or np.arange(1, len(points) + 1),
-            points,
-            marker="o" if len(points) <= 50 else None,
-            markersize=3,
-        )
-        axes.set(
-            xlabel="epoch",
-            ylabel=quantity,
-            title=name,
-            yscale="log" if points.max() > 100 * points.min() > 0 else "linear",
-        )
+        epochs = curve.get("epochs") or np.arange(1, len(points) + 1)
+        axes.plot(epochs, points, marker="o" if len(points) <= 50 else None, markersize=3)
+        scale = "log" if points.max() > 100 * points.min() > 0 else "linear"
+        axes.set(xlabel="epoch", ylabel=quantity, title=name, yscale=scale)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.grid(alpha=0.3)
     return figure
@@ -145,12 +123,9 @@ def confusion_matrix(results: Results) -> Figure:
     figure = Figure((side + 1.5, side), layout="constrained")
     axes = figure.add_subplot()
     shares = 100 * counts / np.maximum(1, counts.sum(1, keepdims=True))
-    image = _annotated(axes, shares, counts.astype(str), names, names, cmap="Blues", vmin=0, vmax=100)
-    axes.set(
-        xlabel="predicted class",
-        ylabel="true class",
-        title=f"test accuracy {score_text(results['test_accuracy'])}" if is_test else "held-out rows",
-    )
+    image = _annotated(axes, shares, counts.astype(str).tolist(), names, names, cmap="Blues", vmin=0, vmax=100)
+    title = f"test accuracy {score_text(results['test_accuracy'])}" if is_test else "held-out rows"
+    axes.set(xlabel="predicted class", ylabel="true class", title=title)
     figure.colorbar(image, label="share of the true class (%)")
     return figure
 
@@ -169,13 +144,8 @@ def trade_off(results: Results, across: str, up: str) -> Figure:
         names.append(legible(short_name(results["classes"][label])))
     for text, name in zip(axes.legend(lines, ["class"] * len(lines)).get_texts(), names):
         text.set_text(name)  # given to `legend`, a name that starts with an underscore would be hidden
-    axes.set(
-        xlabel=across.replace("_", " "),
-        ylabel=up,
-        xlim=(-0.02, 1.02),
-        ylim=(-0.02, 1.02),
-        title=f"{results['title']}: held-out rows",
-    )
+    axes.set(xlabel=across.replace("_", " "), ylabel=up, xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
+    axes.set_title(f"{results['title']}: held-out rows")
     axes.grid(alpha=0.3)
     return figure
 
@@ -184,11 +154,8 @@ def importance_bars(results: Results) -> Figure:
     names = list(results["importance"])[:_MOST_BARS][::-1]
     figure = Figure((6.5, 1.2 + 0.26 * len(names)), layout="constrained")
     axes = figure.add_subplot()
-    axes.barh(
-        range(len(names)),
-        [results["importance"][name] for name in names],
-        xerr=[results["spread"][name] for name in names],
-    )
+    losses, spreads = ([results[key][name] for name in names] for key in ("importance", "spread"))
+    axes.barh(range(len(names)), losses, xerr=spreads)
     axes.set_yticks(range(len(names)), [legible(short_name(name, 32)) for name in names])
     axes.set(xlabel=f"loss of {results['metric']} when the column is shuffled, with its sd")
     return figure

@@ -1,7 +1,5 @@
 """A run's results as plain data: what `--json` prints, metrics.json holds, and the tables and plots read."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -27,11 +25,8 @@ def _shown_settings(model: Model) -> list[str]:
     """Those that a one-line account of a model should name."""
     names = list(model.learner.lane_settings)
     if kernel := getattr(model.settings, "kernel", None):
-        return [
-            "kernel",
-            *_KERNEL_SETTINGS.get(kernel, []),
-            *(name for name in names if name not in _KERNEL_SETTINGS["poly"]),
-        ]
+        others = [name for name in names if name not in _KERNEL_SETTINGS["poly"]]
+        return ["kernel", *_KERNEL_SETTINGS.get(kernel, []), *others]
     return ["kind", *names] if hasattr(model.settings, "kind") else names
 
 
@@ -49,12 +44,8 @@ def model_results(model: Model, data: Dataset) -> Results:
         "majority_accuracy": float(counts.max() / counts.sum()),
     }
     if "objective" in tensors:
-        name = "objective: ½ w·w + C · mean hinge"
-        results["curve"] = {
-            "name": name,
-            "values": tensors["objective"].tolist(),
-            "epochs": curve_epochs(model.settings),
-        }
+        name, values = "objective: ½ w·w + C · mean hinge", tensors["objective"].tolist()
+        results["curve"] = {"name": name, "values": values, "epochs": curve_epochs(model.settings)}
     if "mistakes" in tensors:
         results["curve"] = {"name": "mistakes", "values": tensors["mistakes"].sum(1).tolist()}
     if model.module.cut is not None:
@@ -65,12 +56,9 @@ def model_results(model: Model, data: Dataset) -> Results:
 def search_results(search: Search) -> Results:
     task, metric = search.task, search.task.metric
     shares = np.bincount(task.labels, task.weights, metric.classes) + 1e-12
-    majority = np.tile(
-        np.log(shares / shares.sum()), (len(task.labels), 1)
-    )  # as a model that knows only those would score
-    baseline = metric.overall(
-        np.diff(majority) if metric.classes == 2 else majority, task.labels, lambda _: majority, task.weights
-    )
+    majority = np.tile(np.log(shares / shares.sum()), (len(task.labels), 1))  # a model that knows only the shares
+    scores = np.diff(majority) if metric.classes == 2 else majority
+    baseline = metric.overall(scores, task.labels, lambda _: majority, task.weights)
     cells = zip(search.candidates, search.means.tolist(), search.deviations.tolist())
     return {
         "metric": metric.name,
@@ -98,26 +86,19 @@ def _curves(scores: Floats, labels: Ints, metric: Metric) -> list[Results]:
     """Points of the ROC and precision-recall curves: of the positive class, or of the commonest against the rest."""
     rows, curves = spread_rows(np.arange(len(labels)), 200_000), []
     scores, labels = scores[rows], labels[rows]
-    for label in (
-        [metric.positive] if metric.classes == 2 else np.sort(np.argsort(-np.bincount(labels))[:_MOST_CURVES]).tolist()
-    ):
+    commonest = np.sort(np.argsort(-np.bincount(labels))[:_MOST_CURVES]).tolist()
+    for label in [metric.positive] if metric.classes == 2 else commonest:
         against = (1 - 2 * label) * scores[:, 0] if metric.classes == 2 else -scores[:, label]
         order = against.argsort()
         hits, ends = np.cumsum(labels[order] == label), np.flatnonzero(np.diff(against[order], append=np.inf))
         way = hits[ends] / max(1, hits[-1]) + ends / len(order)  # along the curve, so that its steep start gets points
         ends = ends[np.unique(np.searchsorted(way, np.linspace(0, way[-1], _CURVE_POINTS)).clip(max=len(ends) - 1))]
-        rates = (
-            hits[ends] / max(1, hits[-1]),
-            hits[ends] / (ends + 1),
-            (ends + 1 - hits[ends]) / max(1, len(order) - hits[-1]),
-        )
-        curves.append(
-            {"class": label}
-            | {
-                name: rate.round(4).tolist()
-                for name, rate in zip(("recall", "precision", "false_positive_rate"), rates)
-            }
-        )
+        rates = {
+            "recall": hits[ends] / max(1, hits[-1]),
+            "precision": hits[ends] / (ends + 1),
+            "false_positive_rate": (ends + 1 - hits[ends]) / max(1, len(order) - hits[-1]),
+        }
+        curves.append({"class": label} | {name: rate.round(4).tolist() for name, rate in rates.items()})
     return curves
 
 
@@ -173,34 +154,3 @@ def held_back_results(model: Model, X: Matrix, labels: Ints, metric: Metric | No
 def is_number(value: float | None) -> bool:
     """JSON has null where memory has NaN."""
     return value is not None and value == value
-
-
-@dataclass(frozen=True)
-class Panel:
-    """The grid along two axes, with any others held fixed."""
-
-    fixed: dict[str, Any]
-    row_axis: str | None
-    column_axis: str | None
-    rows: list[Any]
-    columns: list[Any]
-    cells: list[list[int | None]]  # indices into the grid
-
-    def holds(self, index: int) -> bool:
-        return any(index in row for row in self.cells)
-
-
-def panels(grid: Sequence[dict[str, Any]]) -> list[Panel]:
-    names = list(dict.fromkeys(name for cell in grid for name in cell["point"]))
-    varying = [name for name in names if len({repr(cell["point"].get(name)) for cell in grid}) > 1] or names
-    row_axis, column_axis = [None, None, *varying][-2:]
-    groups: dict[tuple[Any, ...], dict[tuple[Any, Any], int]] = {}
-    for index, cell in enumerate(grid):
-        point = cell["point"]
-        groups.setdefault(tuple(map(point.get, varying[:-2])), {})[point.get(row_axis), point.get(column_axis)] = index
-    found = []
-    for fixed, at in groups.items():
-        rows, columns = (list(dict.fromkeys(side)) for side in zip(*at))
-        cells = [[at.get((row, column)) for column in columns] for row in rows]
-        found.append(Panel(dict(zip(varying, fixed)), row_axis, column_axis, rows, columns, cells))
-    return found

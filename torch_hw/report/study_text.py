@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from math import sqrt
 from statistics import mean, pstdev
 
-from torch_hw.report.results import Results, panels
+from torch_hw.report.panels import panels
+from torch_hw.report.results import Results
 from torch_hw.report.study import FOLDS, REFIT_EPOCHS, SEARCH_EPOCHS, Study
 from torch_hw.report.summary import grid_table
 from torch_hw.report.text import markdown_table, score_text, settings_text
@@ -63,33 +64,26 @@ def _search_and_refit(results: Results, plot: str) -> Iterator[str]:
 def comparison_table(study: Study) -> list[list[str]]:
     def row(name: str, cv_score: float, accuracy: float, by_seed: list[float]) -> list[str]:
         low, high = wilson_interval(accuracy, study.svm["test_rows"])
-        return [
-            name,
-            score_text(cv_score),
-            score_text(accuracy),
-            f"{100 * low:.1f} to {100 * high:.1f}%",
-            f"{100 * mean(by_seed):.1f}%, sd {100 * pstdev(by_seed):.1f}",
-        ]
+        interval = f"{100 * low:.1f} to {100 * high:.1f}%"
+        seeds = f"{100 * mean(by_seed):.1f}%, sd {100 * pstdev(by_seed):.1f}"
+        return [name, score_text(cv_score), score_text(accuracy), interval, seeds]
 
-    return [
-        [
-            "Classifier",
-            "CV accuracy",
-            "Test accuracy",
-            "95% interval",
-            f"Over {len(study.svm['test_accuracy_by_seed'])} seeds",
-        ],
-        row(
-            "Majority class",
-            study.svm["majority_accuracy"],
-            study.majority_test_accuracy,
-            [study.majority_test_accuracy],
-        ),
-        *(
-            row(name, results["cv_score"], results["test_accuracy"], results["test_accuracy_by_seed"])
-            for name, results in _all_runs(study).items()
-        ),
-    ]
+    seeds, baseline = len(study.svm["test_accuracy_by_seed"]), study.majority_test_accuracy
+    table = [["Classifier", "CV accuracy", "Test accuracy", "95% interval", f"Over {seeds} seeds"]]
+    table.append(row("Majority class", study.svm["majority_accuracy"], baseline, [baseline]))
+    for name, results in _all_runs(study).items():
+        table.append(row(name, results["cv_score"], results["test_accuracy"], results["test_accuracy_by_seed"]))
+    return table
+
+
+def _trees_table(study: Study) -> str:
+    table = [["Depth", "Single trees: mean accuracy", "Variance (of the fraction)", "Majority vote", "SVM"]]
+    for depth, results in study.ensembles.items():
+        single, vote, svm = (
+            score_text(results[key]) for key in ("tree_accuracy_mean", "vote_accuracy", "test_accuracy")
+        )
+        table.append([str(depth), single, f"{results['tree_accuracy_variance']:.5f}", vote, svm])
+    return markdown_table(table)
 
 
 def _verdict(study: Study) -> str:
@@ -135,19 +129,7 @@ def _paragraphs(study: Study, origin: str) -> Iterator[str]:
         "the vector of their ±1 predictions, and the SVM above is trained on those vectors. The trees are grown "
         "again in every fold, so that none has seen the rows on which it is scored. On the test rows:"
     )
-    yield markdown_table(
-        [["Depth", "Single trees: mean accuracy", "Variance (of the fraction)", "Majority vote", "SVM"]]
-        + [
-            [
-                str(depth),
-                score_text(r["tree_accuracy_mean"]),
-                f"{r['tree_accuracy_variance']:.5f}",
-                score_text(r["vote_accuracy"]),
-                score_text(r["test_accuracy"]),
-            ]
-            for depth, r in study.ensembles.items()
-        ]
-    )
+    yield _trees_table(study)
     for depth, results in study.ensembles.items():
         yield f"### Depth {depth}"
         yield from _search_and_refit(results, next(plots))

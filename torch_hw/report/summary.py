@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from torch_hw.learners.sgd import RUN_SETTINGS
-from torch_hw.report.results import Panel, Results, is_number, panels, ranked
+from torch_hw.report.panels import Panel, panels
+from torch_hw.report.results import Results, is_number, ranked
 from torch_hw.report.text import aligned, score_text, settings_text, short_name, value_text
 from torch_hw.runtime.notes import printable
 
@@ -19,33 +20,31 @@ def summary(results: Results) -> str:
     searched = results["grid"][results["best_index"]]["params"] if "grid" in results else {}
     chosen = settings_text({name: results["params"][name] for name in [*results["shown_params"], *searched]})
     if "grid" in results:
-        metric = results["metric"]
-        spread = (
-            "pooled over folds"
-            if results["cv_std"] is None
-            else f"sd {score_text(results['cv_std'], metric, '')} over folds"
-        )
-        lines.append(f"CV {metric}: {score_text(results['cv_score'], metric)} ({spread})")
-        lines += [
-            f"majority-class baseline ({majority}): {score_text(results['majority_score'], metric)}",
-            *_test(results),
-        ]
-        if "threshold" in results:
-            positive = short_name(results["classes"][results["positive"]])
-            lines.append(f"threshold: {positive} is predicted above a probability of {results['threshold']:.3g}")
-        lines += [f"best: {chosen}", *([f"again: {printable(results['command'])}"] if "command" in results else [])]
-        lines += [*_comparison(results), *_grid(results)]
+        lines += _search(results, majority, chosen)
     else:
-        lines += [
-            *_test(results),
-            f"majority-class baseline ({majority}): {score_text(results['majority_accuracy'])}",
-            f"settings: {chosen}",
-        ]
-    if "confusion" in results or "held_out" in results:
-        lines += _classes(
-            results["classes"], *((results, "test") if "confusion" in results else (results["held_out"], "held-out"))
-        )
+        baseline = f"majority-class baseline ({majority}): {score_text(results['majority_accuracy'])}"
+        lines += [*_test(results), baseline, f"settings: {chosen}"]
+    if "confusion" in results:
+        lines += _classes(results["classes"], results, "test")
+    elif "held_out" in results:
+        lines += _classes(results["classes"], results["held_out"], "held-out")
     return "\n".join([*lines, f"run: {printable(results['run'])}"])
+
+
+def _search(results: Results, majority: str, chosen: str) -> Iterator[str]:
+    metric = results["metric"]
+    spread = "pooled" if results["cv_std"] is None else f"sd {score_text(results['cv_std'], metric, '')}"
+    yield f"CV {metric}: {score_text(results['cv_score'], metric)} ({spread} over folds)"
+    yield f"majority-class baseline ({majority}): {score_text(results['majority_score'], metric)}"
+    yield from _test(results)
+    if "threshold" in results:
+        positive = short_name(results["classes"][results["positive"]])
+        yield f"threshold: {positive} is predicted above a probability of {results['threshold']:.3g}"
+    yield f"best: {chosen}"
+    if "command" in results:
+        yield f"again: {printable(results['command'])}"
+    yield from _comparison(results)
+    yield from _grid(results)
 
 
 def _comparison(results: Results) -> list[str]:
@@ -56,14 +55,8 @@ def _comparison(results: Results) -> list[str]:
     for entry in ranked(results["comparison"], results["model"], metric):
         params = settings_text({name: value for name, value in entry["params"].items() if name not in RUN_SETTINGS})
         sample = f" (on {entry['rows']:,} rows)" if entry.get("rows", results["rows"]) < results["rows"] else ""
-        rows.append(
-            [
-                entry["model"],
-                score_text(entry["cv_score"], metric),
-                score_text(entry["cv_std"], metric, ""),
-                params + sample,
-            ]
-        )
+        scores = score_text(entry["cv_score"], metric), score_text(entry["cv_std"], metric, "")
+        rows.append([entry["model"], *scores, params + sample])
     return ["", *aligned(rows, (0, 3))]
 
 
@@ -71,7 +64,6 @@ def grid_table(
     results: Results, panel: Panel, rows: slice = slice(None), columns: slice = slice(None)
 ) -> list[list[str]]:
     """A panel as rows of text. The winner has a star, and a derived rho0 follows its score."""
-
     stepped = [(at, entry) for at, entry in enumerate(results["grid"]) if "step" in (panel.row_axis, panel.column_axis)]
     rates = {at: f"{entry['params']['rho0']:.1e}".replace("e-0", "e-").replace("e+00", "") for at, entry in stepped}
     room = max(map(len, rates.values()), default=0)
@@ -97,6 +89,11 @@ def _window(size: int, around: int, most: int) -> slice:
     return slice(start, start + most)
 
 
+def _top(results: Results, panel: Panel) -> float | None:
+    means = (results["grid"][index]["mean"] for row in panel.cells for index in row if index is not None)
+    return (min if results["metric"] == "log_loss" else max)(filter(is_number, means), default=None)
+
+
 def _grid(results: Results) -> Iterator[str]:
     grid, best, metric = results["grid"], results["best_index"], results["metric"]
     if len(grid) == 1:
@@ -113,16 +110,8 @@ def _grid(results: Results) -> Iterator[str]:
     yield f"{results['folds']}-fold {metric}{where}" + (", each followed by its rho0 = step / C" if stepped else "")
     yield from aligned(table)
     if 1 < len(every) <= 4:
-        tops = [
-            (min if metric == "log_loss" else max)(
-                (grid[i]["mean"] for row in p.cells for i in row if i is not None and is_number(grid[i]["mean"])),
-                default=None,
-            )
-            for p in every
-        ]
-        yield "  best at " + "; ".join(
-            f"{settings_text(p.fixed)}: {score_text(top, metric, '')}" for p, top in zip(every, tops)
-        )
+        tops = (f"{settings_text(own.fixed)}: {score_text(_top(results, own), metric, '')}" for own in every)
+        yield f"  best at {'; '.join(tops)}"
     if (len(table) - 1) * (len(table[0]) - 1) < len(grid):
         yield f"  (scores.csv has all {len(grid)} candidates)"
     if "finer" in results:

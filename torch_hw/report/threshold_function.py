@@ -10,7 +10,8 @@ from torch_hw.data.dataset import Dataset
 from torch_hw.data.matrix import Matrix
 from torch_hw.data.schema import Schema
 from torch_hw.learners import LEARNERS
-from torch_hw.learners.training import Prepared, train
+from torch_hw.learners.prepared import Prepared
+from torch_hw.learners.training import train
 from torch_hw.runtime.errors import InputError
 
 _MOST_BITS = 40  # counts stay exact in float64

@@ -22,21 +22,13 @@ def trace_results(steps: Iterable[Any], places: Ints) -> list[Results]:
 def _text(value: object) -> str:
     if isinstance(value, list):
         return " ".join(map(_text, value[:_MOST_SHOWN])) + " ..." * (len(value) > _MOST_SHOWN)
-    return (
-        ("yes" if value else "no")
-        if isinstance(value, bool)
-        else f"{value + 0:.6g}"
-        if isinstance(value, float)
-        else str(value)
-    )
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return f"{value + 0:.6g}" if isinstance(value, float) else str(value)
 
 
 def trace_lines(trace: list[Results]) -> list[str]:
     if not trace:
         return []
-    return [
-        *aligned(
-            [list(trace[0]), *([_text(value) for value in step.values()] for step in trace)], (len(trace[0]) - 1,)
-        ),
-        "",
-    ]
+    table = [list(trace[0]), *(list(map(_text, step.values())) for step in trace)]
+    return [*aligned(table, (len(trace[0]) - 1,)), ""]

@@ -24,3 +24,11 @@ def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Floats:
 
 def host(tensor: Tensor) -> np.ndarray:
     return (tensor if tensor.is_cpu else tensor.cpu()).numpy()
+
+
+def copy_into(out: Tensor, values: Tensor) -> None:
+    if out.is_cpu:  # NumPy, since torch's threads would spin on afterwards
+        with np.errstate(over="ignore"):
+            out.numpy()[:] = values.numpy()
+    else:
+        out.copy_(values)

@@ -18,11 +18,9 @@ _LARGEST_HABITUAL_C = 1000
 def advise(result: Search, spell: Spelling) -> None:
     task, majority = result.task, np.bincount(result.task.labels).argmax()
     if (result.predictions == majority).all():
-        cure = (
-            "choose by f1 or balanced_accuracy, which sets a threshold"
-            if task.metric.classes == 2
-            else "try balanced class weights"
-        )
+        cure = "try balanced class weights"
+        if task.metric.classes == 2:
+            cure = "choose by f1 or balanced_accuracy, which sets a threshold"
         note(f"the best model predicts only the majority class, {task.data.classes[majority]}, in the folds; {cure}")
     if not _explains_C(result, spell):
         for axis, factor in _rising_edges(result):
@@ -77,16 +75,10 @@ def _explains_C(result: Search, spell: Spelling) -> bool:
     """Notes it if the values of C look like scikit-learn's, and the conversion does plainly better."""
     winner, task = result.winner, result.task
     request, rows = winner.request, len(task.data)
-    given = sorted(
-        {value for axes in request.grids or [request.axes] for value in axes.get("C", []) if not is_auto(value)}
-    )
-    if (
-        not given
-        or given[-1] > min(rows, _LARGEST_HABITUAL_C)
-        or "epochs" not in winner.params
-        or "rho0" in request.given_axes
-        or task.team.size > 1
-    ):
+    grids = request.grids or [request.axes]
+    given = sorted({value for axes in grids for value in axes.get("C", []) if not is_auto(value)})
+    is_default_run = "epochs" in winner.params and "rho0" not in request.given_axes
+    if not given or given[-1] > min(rows, _LARGEST_HABITUAL_C) or not is_default_run or task.team.size > 1:
         return False
     converted = [rounded(value * rows) for value in given]
     others = {name: [value] for name, value in winner.point.items() if name not in ("C", "step")}

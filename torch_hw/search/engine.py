@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,8 @@ from torch_hw.data.dataset import Folds
 from torch_hw.data.labels import decide
 from torch_hw.learners.base import Learner
 from torch_hw.learners.model import Model, backend_for
-from torch_hw.learners.training import Prepared, choose_device, train
+from torch_hw.learners.prepared import Prepared
+from torch_hw.learners.training import choose_device, train
 from torch_hw.runtime import memory, threads
 from torch_hw.runtime.arrays import Floats, Ints
 from torch_hw.runtime.context import Progress
@@ -80,32 +82,27 @@ class Search:
         self, progress: Progress | None = None, curve: bool = False, prepared: Prepared | None = None, **changes: Any
     ) -> Model:
         """The winner trained on all rows, with the probabilities and the cut that its held-out scores give."""
-        model = train(
-            self.learner, replace(self.winner.settings, **changes), prepared or self.winner.prepared, progress, curve
-        )
+        settings = replace(self.winner.settings, **changes)
+        model = train(self.learner, settings, prepared or self.winner.prepared, progress, curve)
         model = replace(model, calibrated_by=self.task.held_out(self.held_out), positive=self.task.metric.positive)
         return model if self.cuts is None else model.with_cut(self.cuts.final)
 
 
 def search(requests: Sequence[Request], task: Task, progress: Progress | None = None) -> Search:
     """The requests are for one learner, and their candidates compete as one grid."""
-    shared = (
-        None if requests[0].prepared else Prepared.of(task.data, task.schema, requests[0].learner, requests[0].settings)
-    )
-    candidates = [candidate for request in requests for candidate in candidates_of(request, request.prepared or shared)]  # type: ignore[arg-type]
-    learner, team, settings = requests[0].learner, task.team, [candidate.settings for candidate in candidates]
+    learner = requests[0].learner
+    shared = requests[0].prepared or Prepared.of(task.data, task.schema, learner, requests[0].settings)
+    candidates = [candidate for request in requests for candidate in candidates_of(request, request.prepared or shared)]
+    team, settings = task.team, [candidate.settings for candidate in candidates]
     if team.size > 1:
         job = repr((task.schema, task.metric, task.threshold, [own.portable() for own in settings])).encode()
-        team.agree(
-            hashlib.sha256(job + task.data.X.values.tobytes() + task.rows.tobytes() + task.labels.tobytes()).digest()
-        )
-    backend = backend_for(
-        learner, settings[0], choose_device(learner, settings, candidates[0].prepared.data, len(task.sizes)), progress
-    )
+        rows = task.data.X.values.tobytes() + task.rows.tobytes() + task.labels.tobytes()
+        team.agree(hashlib.sha256(job + rows).digest())
+    device = choose_device(learner, settings, candidates[0].prepared.data, len(task.sizes))
+    backend = backend_for(learner, settings[0], device, progress)
     candidate_bytes = len(task.rows) * task.data.outputs * backend.dtype.itemsize
-    memory.require(
-        candidate_bytes + 8 * len(task.sizes) * len(candidates), "the held-out scores", "use fewer rows or folds"
-    )
+    table_bytes = 8 * len(task.sizes) * len(candidates)
+    memory.require(candidate_bytes + table_bytes, "the held-out scores", "use fewer rows or folds")
 
     fold_scores = np.full((len(candidates), len(task.starts) - 1), np.nan)
     contest = Contest[int](task, lambda at: learner.complexity(settings[at]))
@@ -129,7 +126,8 @@ def _chunks(learner: Learner[Any], candidates: Sequence[Candidate], most: int) -
         shared = [item for item in sorted(candidate.params.items()) if item[0] not in learner.lane_settings]
         sweeps.setdefault((candidate.prepared, repr(shared)), []).append(at)
     for members in sweeps.values():
-        for span in threads.spans(len(members), -(-len(members) // -(-len(members) // most))):
+        chunks = ceil(len(members) / most)
+        for span in threads.spans(len(members), ceil(len(members) / chunks)):
             yield members[span]
 
 
@@ -155,9 +153,8 @@ def _held_out_scores(
         if span.start < span.stop and own.start < own.stop:
             share = backend.part((span.stop - span.start) / (own_folds.stop - own_folds.start))
             with exact_products(backend.device):
-                _score_folds(
-                    learner, prepared, folds.subset(span), candidates[own], share, scores[slot:][folds.slots(span), own]
-                )
+                out = scores[slot:][folds.slots(span), own]
+                _score_folds(learner, prepared, folds.subset(span), candidates[own], share, out)
         fold, slot = fold + len(folds), slot + len(folds.rows)
     if scores.is_cuda:  # several times as fast as into pageable memory
         scores = torch.empty_like(scores, device="cpu", pin_memory=True).copy_(scores)
@@ -173,6 +170,5 @@ def _score_folds(
         learner.held_out_scores(prepared.data, folds, candidates, backend, out)
         return
     for fold, slots in folds.one_by_one():
-        learner.held_out_scores(
-            prepared.refitted(fold.training_rows()), fold, candidates, backend.part(1 / len(folds)), out[slots]
-        )
+        data = prepared.refitted(fold.training_rows())
+        learner.held_out_scores(data, fold, candidates, backend.part(1 / len(folds)), out[slots])

@@ -11,8 +11,8 @@ import numpy as np
 from torch_hw.data.dataset import Dataset
 from torch_hw.learners.base import AXIS_SETTINGS, Axes, Learner
 from torch_hw.learners.options import check_value, is_auto, options_of
+from torch_hw.learners.prepared import Prepared
 from torch_hw.learners.sgd import RUN_SETTINGS
-from torch_hw.learners.training import Prepared
 from torch_hw.runtime.errors import InputError
 from torch_hw.runtime.notes import listing
 
@@ -87,10 +87,8 @@ def _default_grids(request: Request, data: Dataset) -> list[Axes]:
     grids = []
     for point in _points(outer):
         fixed = replace(request.settings, **point, **{name: values[0] for name, values in inner.items()})
-        grids += [
-            {name: [value] for name, value in point.items()} | axes | inner
-            for axes in learner.default_grids(fixed, data)
-        ]
+        pinned = {name: [value] for name, value in point.items()}
+        grids += [pinned | axes | inner for axes in learner.default_grids(fixed, data)]
     return grids
 
 
@@ -112,9 +110,8 @@ def candidates_of(request: Request, prepared: Prepared) -> list[Candidate]:
         for point in _points(dict(sorted(axes.items()))):
             resolved = request.learner.resolve(settings, prepared.data, point)
             names = [AXIS_SETTINGS.get(name, name) for name in point]
-            if is_auto(
-                point.get("rho0", getattr(settings, "rho0", None))
-            ):  # given back, rho0 would select the textbook run
+            # Given back alone, a derived rho0 would select the textbook run.
+            if is_auto(point.get("rho0", getattr(settings, "rho0", None))):
                 names += [name for name in RUN_SETTINGS if hasattr(settings, name)]
             params = {name: getattr(resolved, name) for name in names}
             candidates.append(Candidate({name: point[name] for name in axes}, resolved, params, request, prepared))

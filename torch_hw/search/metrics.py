@@ -81,9 +81,9 @@ class Metric:
                 spread = (total**2 - (predicted**2).sum(1)) * (total**2 - (actual**2).sum(1))
                 return np.where(spread > 0, (correct * total - (predicted * actual).sum(1)) / np.sqrt(spread), 0)
             f1 = 2 * hits / (predicted + actual)
-        return (
-            np.nan_to_num(f1[:, self.positive]) if self.name == "f1" and self.classes == 2 else mean_of_defined(f1, 1)
-        )
+        if self.name == "f1" and self.classes == 2:
+            return np.nan_to_num(f1[:, self.positive])
+        return mean_of_defined(f1, 1)
 
     def _from_ranks(self, scores: Floats, labels: Ints, starts: Ints, weights: Floats) -> Floats:
         """With more than two classes, the mean over classes of each against the rest."""
@@ -94,13 +94,8 @@ class Metric:
         def fill(cell: tuple[int, int]) -> None:
             slots = slice(starts[cell[0]], starts[cell[0] + 1])
             table = np.multiply(sign, scores[slots, :, cell[1]].T, order="C")
-            _areas(
-                table,
-                table.argsort(1),
-                labels[slots] == (cell[1] if outputs > 1 else self.positive),
-                weights[slots],
-                areas[cell],
-            )
+            positive = labels[slots] == (cell[1] if outputs > 1 else self.positive)
+            _areas(table, table.argsort(1), positive, weights[slots], areas[cell])
 
         threads.run(fill, [(fold, output) for fold in range(len(areas)) for output in range(outputs)], 5 * scores.size)
         return mean_of_defined(areas[..., OF_RANKS.index(self.name)], 1)

@@ -14,7 +14,7 @@ import numpy as np
 
 from torch_hw.learners.base import Size, rounded
 from torch_hw.learners.model import Model
-from torch_hw.learners.training import Prepared
+from torch_hw.learners.prepared import Prepared
 from torch_hw.runtime import threads
 from torch_hw.runtime.context import Progress, share_of
 from torch_hw.runtime.errors import InputError
@@ -68,11 +68,9 @@ class _Racer:
     @property
     def left(self) -> float:
         """Seconds, the same on every rank."""
-        return (
-            inf
-            if self.deadline is None
-            else self.task.team.least(int(1000 * (self.deadline - time.perf_counter()))) / 1000
-        )
+        if self.deadline is None:
+            return inf
+        return self.task.team.least(int(1000 * (self.deadline - time.perf_counter()))) / 1000
 
     @property
     def running(self) -> list[Entry]:
@@ -103,12 +101,8 @@ class _Racer:
 
     def run(self, entry: Entry, task: Task, share: float) -> None:
         progress, started = share_of(self.progress, share), time.perf_counter()
-        can_stop = (
-            self.deadline
-            and self.task.team.size == 1
-            and not entry.request.given_axes
-            and any(e.search for e in self.entries)
-        )
+        is_spare = not entry.request.given_axes and any(other.search for other in self.entries)
+        can_stop = self.deadline and self.task.team.size == 1 and is_spare
         latest = started + 0.85 * self.left if can_stop else inf
 
         def advance(done: float) -> None:
@@ -142,10 +136,8 @@ class _Racer:
 
     def trial(self) -> None:
         """On a small sample, to drop the learners that are far behind."""
-        entries = sorted(
-            (entry for entry in self.running if not entry.request.given_axes),
-            key=lambda entry: self.seconds(entry, self.fewest),
-        )
+        entries = [entry for entry in self.running if not entry.request.given_axes]
+        entries.sort(key=lambda entry: self.seconds(entry, self.fewest))
         task = self.sample(self.affordable(entries, _TRIAL if self.deadline is None else 0.15 * self.left))
         for entry in entries:
             self.run(entry, task, 0.1 / len(entries))
@@ -228,8 +220,8 @@ def race(
 
 
 def checked_budget(seconds: object) -> float | None:
-    if seconds is not None and not (
-        isinstance(seconds, int | float) and not isinstance(seconds, bool) and 0 < seconds < inf
-    ):
+    if seconds is None:
+        return None
+    if not isinstance(seconds, int | float) or isinstance(seconds, bool) or not 0 < seconds < inf:
         raise InputError(f"the time budget must be a number of seconds above 0, not {seconds!r}")
     return seconds

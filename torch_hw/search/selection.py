@@ -34,17 +34,14 @@ class Contest[Name: Hashable]:
         merits = np.nan_to_num(self.task.metric.sign * means.round(TIE_DIGITS), nan=-np.inf)
         least = max([float(merits.max()), *(contender.merit for contender in self.contenders.values())]) - self.reach
         near = {name: contender for name, contender in self.contenders.items() if contender.merit >= least}
-        near |= {
-            names[at]: _Contender(merits[at], scores[:, at])
-            for at in np.flatnonzero((merits >= least) & (merits > -np.inf)).tolist()
-        }
+        entrants = np.flatnonzero((merits >= least) & (merits > -np.inf)).tolist()
+        near |= {names[at]: _Contender(merits[at], scores[:, at]) for at in entrants}
         if len(near) > 1 and (unranked := [contender for contender in near.values() if contender.ranking is None]):
             for contender, ranking in zip(unranked, self.task.ranking([contender.scores for contender in unranked])):
                 contender.ranking = round(ranking, _RANKING_DIGITS)
         self.contenders, best_merit = {}, -np.inf
-        for name in sorted(
-            near, key=lambda name: (-(near[name].ranking or 0), -near[name].merit, self.complexity(name))
-        ):
+        places = {name: (-(own.ranking or 0), -own.merit, self.complexity(name)) for name, own in near.items()}
+        for name in sorted(near, key=places.__getitem__):
             if near[name].merit > best_merit:  # else one before it wins wherever it could
                 self.contenders[name], best_merit = near[name], near[name].merit
                 near[name].scores = np.ascontiguousarray(near[name].scores)

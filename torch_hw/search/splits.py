@@ -26,11 +26,8 @@ def make_folds(cv: Any, data: Dataset, seed: int, groups: np.ndarray | None = No
         raise InputError(f"the number of folds must be 2 or more, or loo, not {cv!r}")
     if groups is not None and groups.shape != (len(data),):
         raise InputError(f"groups must have one entry for each of the {len(data)} rows")
-    if (
-        groups is None
-        and (copies := copy_groups(data)) is not None
-        and copies.max() + 1 >= (2 if leave_one_out else cv)
-    ):
+    copies = copy_groups(data) if groups is None else None
+    if copies is not None and copies.max() + 1 >= (2 if leave_one_out else cv):
         note(f"{len(data) - 1 - copies.max():,} rows are copies of others; each stays in the fold of its original")
         groups = copies
     units = np.arange(len(data)) if groups is None else encode(groups)[0]
@@ -51,9 +48,12 @@ def make_folds(cv: Any, data: Dataset, seed: int, groups: np.ndarray | None = No
     if groups is not None:
         return Folds.from_owners(_deal_groups(units, order, data, count)[units], count)
     owners = np.empty(len(data), np.int32)
-    by_class = order[np.argsort(data.labels.astype(np.int16)[order], kind="stable")]
-    owners[by_class] = np.tile(np.arange(count, dtype=np.int32), -(-len(data) // count))[: len(data)]
+    owners[_by_class(order, data)] = np.tile(np.arange(count, dtype=np.int32), -(-len(data) // count))[: len(data)]
     return Folds.from_owners(owners, count)
+
+
+def _by_class(rows: Ints, data: Dataset) -> Ints:
+    return rows[np.argsort(data.labels.astype(np.int16)[rows], kind="stable")]  # so narrow a type gets a radix sort
 
 
 def _deal_groups(units: Ints, order: Ints, data: Dataset, count: int) -> Ints:
@@ -84,8 +84,7 @@ def _deal(order: Ints, starts: Ints, labels: Ints, shares: Floats, held: Floats,
 
 def stratified_sample(data: Dataset, size: int, seed: int, least: int) -> Ints:
     """Sorted rows, with `least` of each class where it has as many. A larger sample holds a smaller one."""
-    order = shuffled(len(data), seed + 1)
-    by_class, sizes = order[np.argsort(data.labels.astype(np.int16)[order], kind="stable")], np.bincount(data.labels)
+    by_class, sizes = _by_class(shuffled(len(data), seed + 1), data), np.bincount(data.labels)
     wanted = np.maximum(least, np.diff(sizes.cumsum() * size // len(data), prepend=0))
     return np.sort(by_class[np.arange(len(data)) < np.repeat(sizes.cumsum() - sizes + wanted, sizes)])
 

@@ -83,9 +83,8 @@ class Task:
     def judge(self, scores: Floats) -> Floats:
         """[candidates, runs] from [slots, candidates, outputs] scores; all NaN for a candidate that diverged."""
         with np.errstate(over="ignore", invalid="ignore"):
-            finite = (
-                np.isfinite(np.einsum("ij->j", scores.reshape(len(scores), -1))).reshape(scores.shape[1], -1).all(1)
-            )
+            totals = np.einsum("ij->j", scores.reshape(len(scores), -1))
+            finite = np.isfinite(totals).reshape(scores.shape[1], -1).all(1)
         if self.metric.name not in OF_PROBABILITIES and (self.threshold is None or self.metric.name not in OF_LABELS):
             return np.where(finite, self.metric.of(scores, self.labels, self.starts, self.weights), np.nan).T
         found = np.full((len(finite), len(self.starts) - 1), np.nan)
@@ -116,7 +115,6 @@ class Task:
         """How well each candidate ranks the held-out rows: its AUC."""
         slots, starts = self._ranked
         weights = None if self.weights is None else self.weights[slots]
-        areas = Metric("roc_auc", self.metric.classes).of(
-            np.stack([scores[slots] for scores in candidates], 1), self.labels[slots], starts, weights
-        )
+        table = np.stack([scores[slots] for scores in candidates], 1)
+        areas = Metric("roc_auc", self.metric.classes).of(table, self.labels[slots], starts, weights)
         return np.nan_to_num(areas, nan=0.5).mean(0)

@@ -25,6 +25,7 @@ from torch_hw.store.migrations import FORMAT_VERSION, migrated
 _CLASS_TYPES = {"object", "str", "bool", "float16", "float32", "float64"} | {
     f"{u}int{b}" for u in ("", "u") for b in (8, 16, 32, 64)
 }
+_OF_BAD_CONTENT = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
 
 
 def _checksum(description: str, arrays: dict[str, np.ndarray]) -> str:
@@ -84,16 +85,7 @@ def read_model(path: PathLike, device: torch.device = CPU) -> Model:
             return _checked_model(migrated(json.loads(metadata["torch_hw"]), version), arrays, device)
     except FileNotFoundError:
         raise InputError(f"{path}: No such file or directory") from None
-    except (
-        safetensors.SafetensorError,
-        OSError,
-        ValueError,
-        LookupError,
-        TypeError,
-        AttributeError,
-        OverflowError,
-        RecursionError,
-    ) as error:
+    except (safetensors.SafetensorError, OSError, *_OF_BAD_CONTENT) as error:
         raise InputError(f"{path}: this is not a whole torch_hw model file ({error})") from None
     raise InputError(
         f"{path}: this is format version {version} and this release reads 1 to {FORMAT_VERSION}; upgrade torch_hw"
@@ -120,9 +112,7 @@ def _checked_model(description: dict[str, Any], arrays: dict[str, np.ndarray], d
         calibration = Calibration(float(numbers[0]), numbers[1:])
     if type(positive) is not int or positive not in (0, 1) or (schema.columns and "input_fill" not in arrays):
         raise InputError("its description does not fit its tensors")
-    module = build_module(
-        learner, settings, width, len(classes), {name: torch.from_numpy(array) for name, array in arrays.items()}
-    )
-    return Model(
-        learner, settings, classes, module if device == CPU else module.to(device), schema, calibration, positive
-    )
+    tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
+    module = build_module(learner, settings, width, len(classes), tensors)
+    module = module if device == CPU else module.to(device)
+    return Model(learner, settings, classes, module, schema, calibration, positive)

@@ -78,9 +78,8 @@ class RunFolder:
         finally:
             self.close(keep=is_whole)
         if isinstance(error, OSError) and error.filename:
-            error.filename = {str(_unfinished(path)): str(path) for path in self.written}.get(
-                error.filename, error.filename
-            )
+            final_names = {str(_unfinished(path)): str(path) for path in self.written}
+            error.filename = final_names.get(error.filename, error.filename)
 
     def file(self, name: str) -> Path:
         """Where to write a file. It is kept under a hidden name until all are whole, so a killed run blocks nothing."""

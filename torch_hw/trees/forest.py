@@ -1,13 +1,16 @@
 """Trees as flat tensors."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from torch_hw.data.matrix import Matrix
+from torch_hw.runtime.arrays import Floats, Ints
 from torch_hw.runtime.errors import InputError
+
+Arrays = tuple[Ints, Ints, Floats, Ints, Ints]  # the memory of a `Forest`'s tensors
 
 
 class Forest(NamedTuple):
@@ -24,8 +27,9 @@ class Forest(NamedTuple):
     votes: Tensor  # int16
 
     @property
-    def arrays(self) -> Any:
-        return tuple(map(Tensor.numpy, self))
+    def arrays(self) -> Arrays:
+        roots, features, thresholds, children, votes = map(Tensor.numpy, self)
+        return roots, features, thresholds, children, votes
 
     def vote(self, X: Tensor, levels: int) -> Tensor:
         """[rows, trees] classes, for dense float32 rows."""

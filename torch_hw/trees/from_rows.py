@@ -44,9 +44,10 @@ def grower(X: Matrix, classes: int, growth: Growth) -> Callable[[int, Nodes], in
 
     def grow(first: int, nodes: Nodes) -> int:
         rows, stack = np.empty((2, size), np.uint32), np.empty((waiting, 5), np.int64)
-        columns = (*aligned_zeros((3, width), np.float32), np.empty(width, np.uint32), np.empty(width))
-        counts = (aligned_zeros((classes, width), np.float32), np.empty(classes, np.uint32))
-        scratch = _Scratch(*rows, stack, np.empty((waiting, classes), np.int32), *columns, *counts)  # type: ignore[call-arg]
+        low, high, thresholds = aligned_zeros((3, width), np.float32)
+        columns = low, high, thresholds, np.empty(width, np.uint32), np.empty(width)
+        counts = aligned_zeros((classes, width), np.float32), np.empty(classes, np.uint32)
+        scratch = _Scratch(rows[0], rows[1], stack, np.empty((waiting, classes), np.int32), *columns, *counts)
         return _grow(values, X.width, growth, first, scratch, nodes, lanes)
 
     return grow
@@ -161,10 +162,7 @@ def _grow(X: Floats, width: int, growth: Growth, first_tree: int, scratch: _Scra
         used += 1
         while top >= 0:
             frame, own = stack[top], totals[top]
-            node = frame[_NODE]
-            start = frame[_START]
-            stop = frame[_STOP]
-            depth = frame[_DEPTH] + 1
+            node, start, stop, depth = frame[_NODE], frame[_START], frame[_STOP], frame[_DEPTH] + 1
             key = np.uint64(frame[_KEY])
             rows = scratch.rows[start:stop]
             tried = _draw_thresholds(X, width, growth.share, key, scratch, rows, lanes)
@@ -185,14 +183,8 @@ def _grow(X: Floats, width: int, growth: Growth, first_tree: int, scratch: _Scra
                     above = int(scratch.above[label, column]) * (parent[label] > 0)
                     totals[top, label] = above if side else parent[label] - above
                 if make_leaf(used + side, totals[top], nodes) and depth < growth.max_depth:
-                    _push(
-                        stack[top],
-                        used + side,
-                        middle if side else start,
-                        stop if side else middle,
-                        depth,
-                        mix(key, LEFT - side),
-                    )
+                    first, last = (middle, stop) if side else (start, middle)
+                    _push(stack[top], used + side, first, last, depth, mix(key, LEFT - side))
                     top += 1
             used, top = used + 2, top - 1
     return used

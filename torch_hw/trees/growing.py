@@ -56,11 +56,8 @@ def grow(X: Matrix, classes: int, trees: int, growth: Growth, runtime: Runtime) 
     """From float32 rows. Also returns the information that each feature has gained."""
     sample = (len(X) + 1) // 2
     growth = growth._replace(max_depth=min(growth.max_depth, sample))
-    dense = (
-        growth.random
-        and sample < _MOST_COUNTED
-        and X.row_size >= _SPARSEST_DENSE * X.width * (1 + 3 * (X.all_ones and classes == 2))
-    )
+    least_share = _SPARSEST_DENSE * (4 if X.all_ones and classes == 2 else 1)  # bins are at their best on those
+    dense = growth.random and sample < _MOST_COUNTED and X.row_size >= least_share * X.width
     grower: Callable[[int, Nodes], int] = (from_rows if dense else from_bins).grower(X, classes, growth)
     tree_work = (X.values.size + 8 * sample) * min(growth.max_depth, 12) / (4 if dense else 1)
     room = min(2 * sample, 2 << min(growth.max_depth, 32))

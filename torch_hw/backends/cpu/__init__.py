@@ -66,17 +66,8 @@ class CpuBackend(TorchBackend):
     ) -> None:
         values = base.numpy()
         spare = np.empty((kernel_rows.ROWS_AT_ONCE, values.shape[1]), values.dtype)
-        kernel_rows.add_sums(
-            values,
-            kernel.numbers,
-            coefficients.numpy(),
-            first,
-            starts,
-            sums.numpy(),
-            spare,
-            kernel_rows.strip(values.dtype),
-            kernel_rows.strip(values.dtype, 2),
-        )
+        sizes = kernel_rows.strip(values.dtype), kernel_rows.strip(values.dtype, 2)
+        kernel_rows.add_sums(values, kernel.numbers, coefficients.numpy(), first, starts, sums.numpy(), spare, *sizes)
 
     def votes(self, forest: Forest, X: Matrix, depths: Sequence[int]) -> Tensor:
         return torch.from_numpy(walk.votes(forest, X, depths))

@@ -66,9 +66,9 @@ def train(gram: Gram, lanes: Lanes, schedule: Schedule, runtime: Runtime) -> Exp
     shape, dtype, width = (len(gram.kernels), len(lanes)), runtime.host_dtype, _TILE_BYTES // runtime.dtype.itemsize
     scores, block = runtime.zeros(*shape, rows), gram.block_size if gram.base is None else BATCH
     updates = runtime.zeros(*shape, 0 if rule.shrinks else schedule.epochs, dtype=torch.int64)
-    spans = (
-        [(kernel, slice(0, len(lanes))) for kernel in range(shape[0])] if gram.base is None else _shares(*shape, width)
-    )
+    is_cached = gram.base is not None
+    spans = _shares(*shape, width) if is_cached else [(kernel, slice(0, len(lanes))) for kernel in range(shape[0])]
+    labels = lanes.labels, lanes.owners, lanes.row_weights
     sets, shares, sizes = [], [], (simd.width(width), strip(dtype))
     for kernel, span in spans:
         count = span.stop - span.start
@@ -77,9 +77,7 @@ def train(gram: Gram, lanes: Lanes, schedule: Schedule, runtime: Runtime) -> Exp
         own = (tiles.tiles, tiles.counts, scores.numpy()[kernel, span], updates.numpy()[kernel, span])
         among = aligned_zeros((block, block + len(sizes[1])), dtype)
         spare = (among, np.empty(block, bool), np.empty(block, np.uint32), np.empty((block, count), dtype))
-        shares.append(
-            _Lanes(gram.kernels[kernel].numbers, (lanes.labels, lanes.owners, lanes.row_weights), *own, *spare)
-        )
+        shares.append(_Lanes(gram.kernels[kernel].numbers, labels, *own, *spare))
 
     def sweep(base: Floats, before: int, order: Ints, update: Update, share: _Lanes) -> None:
         count, scratch = len(share.scores), Scratch.of(len(share.scores), dtype)
@@ -169,9 +167,8 @@ def _scan(
                 vectors[np.uintp(rows + j), lane] = scores[np.uintp(at * width + min(lane, count - 1)), order[j]]
         for j in range(len(order)):
             row, margins = order[j], simd.load(vectors, (rows + j) * width, lanes)
-            moves, step, lag = visit(
-                margins, labels[row], owners[row], weight_of(row_weights, row), tile, update, lanes
-            )
+            weight = weight_of(row_weights, row)
+            moves, step, lag = visit(margins, labels[row], owners[row], weight, tile, update, lanes)
             simd.store(vectors, (rows + j) * width, step)
             if not moves:
                 continue

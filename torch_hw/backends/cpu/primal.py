@@ -70,17 +70,17 @@ class _Sweep:
             start = problem.start.numpy()[:, tiles.numbers]
             tiles.tiles.vectors[:, : X.width], tiles.tiles.state[:, BIAS] = start[:-1].swapaxes(0, 1), start[-1]
 
+    def _stage(self) -> sweeps.Stage | None:
+        if self.scaling is None:
+            return None
+        size = max(4, min(32, _STAGED_BYTES // self.width // self.dtype.itemsize // sweeps.EIGHT)) * sweeps.EIGHT
+        row_weights = None if self.labels[2] is None else np.ones(size, self.dtype)
+        labels = np.zeros(size, np.int32), np.full(size, -1, np.int32), row_weights
+        rows = aligned_zeros((size, self.width), self.dtype)
+        return sweeps.Stage(self.scaling, rows, rows.reshape(-1), np.arange(size, dtype=np.uint32), labels)
+
     def visit(self, span: slice, order: Ints, averages: bool, runtime: Runtime) -> None:
-        tiles, (_, _, row_weights), stage = self.tiles, self.labels, None
-        if self.scaling is not None:
-            size = max(4, min(32, _STAGED_BYTES // self.width // self.dtype.itemsize // sweeps.EIGHT)) * sweeps.EIGHT
-            labels = (
-                np.zeros(size, np.int32),
-                np.full(size, -1, np.int32),
-                None if row_weights is None else np.ones(size, self.dtype),
-            )
-            rows = aligned_zeros((size, self.width), self.dtype)
-            stage = sweeps.Stage(self.scaling, rows, rows.reshape(-1), np.arange(size, dtype=np.uint32), labels)
+        tiles, stage = self.tiles, self._stage()
         eights = np.empty(2 * sweeps.EIGHT, np.int64) if self.by_eights else None
         update = update_of(tiles.rule, averages, self.intercept)
         job = (self.labels, tiles.tiles, tiles.counts, self.pairs, update, tiles.width, self.along, eights, stage)
@@ -91,22 +91,23 @@ class _Sweep:
             runtime.advance((piece.stop - piece.start) / len(order) * self.cost * (span.stop - span.start))
 
 
+_Task = tuple[float, _Sweep, slice]  # the cost of a visit, and some of the sweep's tiles
+
+
 def _sweeps(problem: Problem, weights: Tensor, schedule: Schedule, workers: int, runtime: Runtime) -> Iterator[_Sweep]:
     X, lanes, staged = problem.X, problem.lanes, bool(problem.scalers)
     groups, table = lanes.groups(by_fold=staged), lanes.table(schedule.epochs)
-    # Signed rows train as their indicators z, since x·x' = 4 z·z' + width - 4 * (indicators a row).
-    gain, intercept = (
-        (4, (X.width + lanes.rule.intercept) / 4 - X.row_size) if problem.signed else (1, lanes.rule.intercept)
-    )
+    gain, intercept = 1, lanes.rule.intercept
+    if problem.signed:  # such rows train as their indicators z, since x·x' = 4 z·z' + width - 4 * (indicators a row)
+        gain, intercept = 4, (X.width + intercept) / 4 - X.row_size
     widest = max(1, _TILE_BYTES // (X.width * simd.REGISTER_BYTES * (2 if lanes.rule.averaged else 1)))
     size, first = (int(X.width if staged else X.row_size), runtime.dtype.itemsize, widest), 0
     for shape, count in _best_tiling(staged or not X.sparse, *size, groups.shape[1], -(-workers // len(groups))):
         width = shape.lanes(runtime.dtype.itemsize)
         numbers = groups[:, np.minimum(np.arange(first, first + count * width), groups.shape[1] - 1)].reshape(-1, width)
         spare = 0 if shape.sweep == "across" else sweeps.SPARE_ROWS
-        yield _Sweep(
-            problem, TileSet(numbers, lanes, table, X.width + spare, schedule, runtime, gain), shape, weights, intercept
-        )
+        tiles = TileSet(numbers, lanes, table, X.width + spare, schedule, runtime, gain)
+        yield _Sweep(problem, tiles, shape, weights, intercept)
         first += count * width
 
 
@@ -131,9 +132,7 @@ def train(
     tasks.sort(key=lambda task: -task[0])
     cost = sum(task[0] for task in tasks)
 
-    def advance(
-        order: Ints, averages: bool, publishes: bool, share: Runtime, task: tuple[float, _Sweep, slice]
-    ) -> None:
+    def advance(order: Ints, averages: bool, publishes: bool, share: Runtime, task: _Task) -> None:
         _, sweep, span = task
         sweep.visit(span, order, averages, share)
         if publishes:
@@ -143,8 +142,7 @@ def train(
     for epochs, order in schedule.stages(checkpoints, rule):
         publishes = epochs.stop in (*checkpoints, schedule.epochs)
         share = runtime.part(len(epochs) / schedule.epochs / cost)
-        threads.run(
-            partial(advance, order, rule.averages_in(epochs, schedule), publishes, share), tasks, cost * len(order)
-        )
+        averages = rule.averages_in(epochs, schedule)
+        threads.run(partial(advance, order, averages, publishes, share), tasks, cost * len(order))
         if publishes:
             yield [_as_signed(problem, own) if problem.signed else own for problem, own in zip(problems, weights)]

@@ -211,9 +211,8 @@ def _by_eights(
             moves, step, lag, row = False, zero, zero, rows[j]
             if j < size:
                 sums = simd.load(vectors, (features + j) * count, lanes)
-                moves, step, lag = visit(
-                    sums, labels[row], owners[row], weight_of(row_weights, row), tile, update, lanes
-                )
+                weight = weight_of(row_weights, row)
+                moves, step, lag = visit(sums, labels[row], owners[row], weight, tile, update, lanes)
             simd.store(vectors, (features + j) * count, step)
             if update.averages:
                 simd.store(tile.lags, (features + j) * count, lag)
@@ -305,17 +304,6 @@ def run(
                     _set_weight(stage.labels[2], count, weight_of(row_weights, row))
                     count += 1
                 if count == len(stage.order) or turn == len(visits) - 1:
-                    _sweep(
-                        None,
-                        None,
-                        stage.flat,
-                        features,
-                        stage.order[:count],
-                        stage.labels,
-                        tile,
-                        update,
-                        lanes,
-                        along,
-                        eights,
-                    )
+                    staged = stage.order[:count]
+                    _sweep(None, None, stage.flat, features, staged, stage.labels, tile, update, lanes, along, eights)
                     count = 0

@@ -9,14 +9,14 @@ from torch_hw.data.rows import Indices, Values, bounds, entry
 from torch_hw.runtime import threads
 from torch_hw.runtime.arrays import Floats, Ints
 from torch_hw.runtime.jit import inline, jit
-from torch_hw.trees.forest import Forest
+from torch_hw.trees.forest import Arrays, Forest
 
 _WALKERS = 32  # rows that walk a tree together, so that their loads overlap
 
 
 def votes(forest: Forest, X: Matrix, depths: Sequence[int]) -> Ints:
     """See `Backend.votes`."""
-    out = np.empty((len(depths), len(X), len(forest.arrays[0])), np.int16)
+    out = np.empty((len(depths), len(X), len(forest.roots)), np.int16)
     levels = np.array(depths, np.int64)
 
     def walk(start: int, stop: int) -> None:
@@ -46,7 +46,7 @@ def _walk(
     indices: Indices,
     values: Values,
     width: int,
-    trees: tuple[Ints, Ints, Floats, Ints, Ints],
+    trees: Arrays,
     depths: Ints,
     votes: Ints,
     dense: Floats,

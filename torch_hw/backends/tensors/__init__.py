@@ -52,12 +52,8 @@ class TorchBackend(Backend):
                 chosen, table = span if rows is None else rows[span], weights[:, fold]
                 if X.sparse:
                     part = X.take(chosen)
-                    arrays = (
-                        self.tensor(part.values, weights.dtype),
-                        self.tensor(part.indices),
-                        self.tensor(part.indptr),
-                    )
-                    scores[span] = sparse_product(*arrays, table) + table[-1]
+                    values, indices = self.tensor(part.values, weights.dtype), self.tensor(part.indices)
+                    scores[span] = sparse_product(values, indices, self.tensor(part.indptr), table) + table[-1]
                 else:
                     torch.addmm(table[-1], dense_rows(X, chosen, self).to(table), table[:-1], out=scores[span])
         return scores

@@ -29,9 +29,8 @@ def train(gram: Gram, lanes: Lanes, schedule: Schedule, runtime: Runtime, scan: 
         values = torch.stack([kernel.finish(base) for kernel in kernels], 1).add_(rule.intercept)
         taken = []
         for at, (rows, among) in enumerate(zip(blocks, values)):
-            found = scan(
-                scores.index_select(2, rows).add_(bias), among, visits.block(at), rule.margin, bool(rule.averaged)
-            )
+            margins = scores.index_select(2, rows).add_(bias)
+            found = scan(margins, among, visits.block(at), rule.margin, bool(rule.averaged))
             if rule.averaged:
                 mean.addcmul_(coefficients, found.kept).index_add_(2, rows, found.averaged)
             if rule.shrinks:
@@ -41,7 +40,7 @@ def train(gram: Gram, lanes: Lanes, schedule: Schedule, runtime: Runtime, scan: 
             gram.add_scores(scores, rows, found.taken)
             taken.append(found.taken)
         if not rule.shrinks:
-            total.add_(torch.cat(taken, 2).count_nonzero(2))
+            total.add_((torch.cat(taken, 2) != 0).sum(2))
 
     size = BLOCK * min(_MOST_BLOCKS_A_STEP, -(-count // BLOCK))
     runs_users_code = gram.base is None and callable(kernels[0].name)

@@ -62,9 +62,8 @@ class _Batch:
         values = (torch.cat(parts) if self.count > 1 else parts[0]).unflatten(0, rows.shape)
         if self.scaling:
             shift, factor, low, high = self.scaling
-            torch.mul(
-                (values.clamp(low, high) if self.has_limits else values) - shift, factor, out=self.x[..., : self.width]
-            )
+            values = values.clamp(low, high) if self.has_limits else values
+            torch.mul(values - shift, factor, out=self.x[..., : self.width])
         else:
             self.x[..., : self.width] = values
         blocks = self.x.unflatten(1, (-1, BLOCK))

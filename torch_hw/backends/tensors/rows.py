@@ -46,11 +46,5 @@ def dense_rows(X: Matrix, rows: Ints | slice, runtime: Runtime) -> Tensor:
 
 def sparse_product(values: Tensor, indices: Tensor, indptr: Tensor, dense: Tensor) -> Tensor:
     """CSR times dense. An embedding bag is this product, on every device and without sparse tensors."""
-    return torch.nn.functional.embedding_bag(
-        indices,
-        dense.contiguous(),
-        indptr.to(indices.dtype),
-        mode="sum",
-        per_sample_weights=values,
-        include_last_offset=True,
-    )
+    bags = indices, dense.contiguous(), indptr.to(indices.dtype)
+    return torch.nn.functional.embedding_bag(*bags, mode="sum", per_sample_weights=values, include_last_offset=True)

@@ -98,10 +98,11 @@ class DeviceLanes:
         after = trains.cumsum(2).add_(self.t)
         self.t.copy_(after[..., -1:])
         y = (labels == self.positive).to(self.C.dtype).mul_(2).sub_(1)
-        rates = (
-            torch.where(trains, self.C / (self.clock + (after - 1)), 0) if self.rule.shrinks else torch.zeros_like(y)
-        )
-        steps = y * (rates * self.C if self.rule.shrinks else trains)
+        if self.rule.shrinks:
+            rates = torch.where(trains, self.C / (self.clock + (after - 1)), 0)
+            steps = y * (rates * self.C)
+        else:
+            rates, steps = torch.zeros_like(y), y * trains
         if self.row_weights is not None:
             steps *= self.row_weights[rows][:, None]
         if self.costs is not None:

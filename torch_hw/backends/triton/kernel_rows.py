@@ -59,19 +59,7 @@ def _finishes(kernels: tuple[Kernel, ...], dtype: torch.dtype, device: torch.dev
 def add(scores: Tensor, first: int, base: Tensor, kernels: tuple[Kernel, ...], steps: Tensor, rows: Tensor) -> None:
     columns, lanes = base.shape[1], scores.shape[1]
     grid = triton.cdiv(columns, _COLUMNS_A_PROGRAM), triton.cdiv(lanes, _LANES_A_PROGRAM), len(kernels)
+    tensors = scores, base, _finishes(kernels, base.dtype, base.device), steps, rows
+    sizes = lanes, len(rows), columns, first, scores.stride(1)
     with torch.cuda.device_of(scores):
-        add_kernel[grid](
-            scores,
-            base,
-            _finishes(kernels, base.dtype, base.device),
-            steps,
-            rows,
-            lanes,
-            len(rows),
-            columns,
-            first,
-            scores.stride(1),
-            kernels[0].name == "rbf",
-            _LANES_A_PROGRAM,
-            _COLUMNS_A_PROGRAM,
-        )
+        add_kernel[grid](*tensors, *sizes, kernels[0].name == "rbf", _LANES_A_PROGRAM, _COLUMNS_A_PROGRAM)

@@ -66,19 +66,7 @@ def scan(margins: Tensor, gram: Tensor, visits: Visits, margin: float, averages:
     found = Scanned(*(margins.new_empty(groups, lanes, size) for size in (BLOCK, 1, BLOCK, 1)))
     # The interpreter runs programs one after another, so it is given few and wide ones.
     width = triton.next_power_of_2(lanes) if triton.knobs.runtime.interpret else _LANES_A_PROGRAM
+    grid, sizes = (triton.cdiv(lanes, width), groups), (lanes, gram.stride(0), *visits.y.stride()[:2])
     with torch.cuda.device_of(margins):
-        scan_kernel[triton.cdiv(lanes, width), groups](
-            margins,
-            gram,
-            *visits,
-            *found,
-            lanes,
-            gram.stride(0),
-            *visits.y.stride()[:2],
-            margin,
-            averages,
-            BLOCK,
-            width,
-            num_warps=1,
-        )
+        scan_kernel[grid](margins, gram, *visits, *found, *sizes, margin, averages, BLOCK, width, num_warps=1)
     return found

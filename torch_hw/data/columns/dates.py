@@ -5,13 +5,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, timezone
 from functools import cached_property
-from typing import Literal, Self
+from typing import Self
 
 import numpy as np
 
 from torch_hw.data.columns.base import Column, Entries
 from torch_hw.data.numerals import NO_NUMBER
-from torch_hw.data.options import TableOptions
+from torch_hw.data.options import ORDERS, Order, TableOptions
 from torch_hw.data.table import Table
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
@@ -33,7 +33,7 @@ _FORMS = [re.compile(form, re.ASCII) for form in (*(rf"{day}(?:(?:t|,? +){_TIME}
 _EPOCH = datetime(1970, 1, 1)
 
 
-def _parse(text: str, order: str | None) -> datetime | None:
+def _parse(text: str, order: Order) -> datetime | None:
     """None if the text is no date, or needs an `order` of day and month and has none."""
     if text[4:5] == text[7:8] == "-":
         with suppress(ValueError):
@@ -44,7 +44,7 @@ def _parse(text: str, order: str | None) -> datetime | None:
     day, month, year = parts.get("d") or "1", parts.get("m") or "1", int(parts.get("y") or 1970)
     if "a" in parts:
         if order is None:
-            readings = {_parse(text, either) for either in ("dmy", "mdy")} - {None}
+            readings = {_parse(text, either) for either in ORDERS} - {None}
             return readings.pop() if len(readings) == 1 else None
         day, month = (parts["a"], parts["b"]) if order == "dmy" else (parts["b"], parts["a"])
     year += 0 if year > 99 else 2000 if year < 69 else 1900
@@ -53,14 +53,12 @@ def _parse(text: str, order: str | None) -> datetime | None:
     with suppress(ValueError, OverflowError):
         ahead = timedelta(hours=int(zone[:3]), minutes=int(zone[0] + zone[3:]))
         month_number = int(month) if month.isdigit() else _MONTHS.index(month[:3]) + 1
-        moment = datetime(
-            year, month_number, int(day), hour, int(parts["M"] or 0), tzinfo=timezone(ahead) if ahead else UTC
-        )
+        moment = datetime(year, month_number, int(day), hour, int(parts["M"] or 0), tzinfo=timezone(ahead))
         return moment + timedelta(seconds=float(parts["S"] or 0))
     return None
 
 
-def _read(table: Table, name: str, order: str | None) -> np.ndarray:
+def _read(table: Table, name: str, order: Order) -> np.ndarray:
     """For each distinct text, days since 1970, month, weekday and hour; NaN where it is missing."""
     fields: list[tuple[float, ...]] = []
     for text in table.cells(name).texts:
@@ -70,24 +68,18 @@ def _read(table: Table, name: str, order: str | None) -> np.ndarray:
         elif text.lower() in _ABSENT:
             fields.append((np.nan,) * 4)
         elif order is None and _parse(text, "dmy"):
-            table.refuse_text(
-                name,
-                text,
-                "may be day/month or month/day; write it as YYYY-MM-DD, or train with --dates dmy or --dates mdy",
-            )
+            cure = "write it as YYYY-MM-DD, or train with --dates dmy or --dates mdy"
+            table.refuse_text(name, text, f"may be day/month or month/day; {cure}")
         else:
-            table.refuse_text(
-                name,
-                text,
-                f"is not a date{f' in the order {order}' * bool(order)}; correct it, or mark the column with --text",
-            )
+            wanted = f"a date in the order {order}" if order else "a date"
+            table.refuse_text(name, text, f"is not {wanted}; correct it, or mark the column with --text")
     return np.array(fields).reshape(-1, 4)
 
 
 @dataclass(frozen=True)
 class Date(Column):
     type = "date"
-    order: Literal["dmy", "mdy", None]
+    order: Order
     months: list[int]
     weekdays: list[int]
     hours: list[int]
@@ -102,13 +94,13 @@ class Date(Column):
     def learn(cls, table: Table, name: str, options: TableOptions) -> Self:
         order = options.dates
         for text in [] if order else table.cells(name).texts:
-            fitting = [] if text[4:5] == "-" else [either for either in ("dmy", "mdy") if _parse(text, either)]
+            fitting = [] if text[4:5] == "-" else [either for either in ORDERS if _parse(text, either)]
             if len(fitting) == 1:
                 order = fitting[0]
                 break
         fields = _read(table, name, order)
         found = (np.unique(field[~np.isnan(field)]).astype(int).tolist() for field in fields.T[1:])
-        return cls(name, order, *(values if len(values) > 1 else [] for values in found))  # type: ignore[arg-type]
+        return cls(name, order, *(values if len(values) > 1 else [] for values in found))
 
     @cached_property
     def features(self) -> list[str]:
@@ -124,8 +116,7 @@ class Date(Column):
         values, indices, first = np.ones(fields.shape), np.zeros(fields.shape, np.int32), 1
         values[:, 0] = fields[:, 0]
         for slot, known in enumerate((self.months, self.weekdays, self.hours), 1):
-            indices[:, slot] = np.where(
-                np.isin(fields[:, slot], known), first + np.searchsorted(known, fields[:, slot]), -1
-            )
+            places = first + np.searchsorted(known, fields[:, slot])
+            indices[:, slot] = np.where(np.isin(fields[:, slot], known), places, -1)
             first += len(known)
         return Entries.slots(values, indices)

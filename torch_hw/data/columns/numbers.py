@@ -2,12 +2,12 @@
 
 import re
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Self
 
 import numpy as np
 
 from torch_hw.data.columns.base import Column, Entries
-from torch_hw.data.numerals import NO_NUMBER, is_number, read_number, shown_mark
+from torch_hw.data.numerals import NO_NUMBER, Mark, is_number, read_number, shown_mark
 from torch_hw.data.options import TableOptions
 from torch_hw.data.table import Table
 from torch_hw.runtime.notes import note
@@ -20,7 +20,7 @@ _WITH_A_UNIT = re.compile(r"[<>~(]?\s*[+-]?[\d.,]*\d\s*(\D{0,8})")
 @dataclass(frozen=True)
 class Number(Column):
     type = "number"
-    mark: Literal[".", ",", None] = None  # the decimal mark, if training showed it
+    mark: Mark = None  # as training showed it
 
     @classmethod
     def recognises(cls, table: Table, name: str) -> bool:
@@ -50,7 +50,7 @@ class Number(Column):
     @classmethod
     def learn(cls, table: Table, name: str, options: TableOptions) -> Self:
         shown = shown_mark(table.texts[name].texts[:_MARK_SAMPLE]) if name in table.texts else None
-        return cls(name, shown or table.mark)  # type: ignore[arg-type]
+        return cls(name, shown or table.mark)
 
     @property
     def features(self) -> list[str]:
@@ -79,6 +79,9 @@ class Number(Column):
                 table.refuse_text(name, text, f"is not a number; {cure}")
             numbers[at] = np.nan if number is None else number
         return numbers
+
+    def by_row(self, table: Table, name: str) -> np.ndarray:
+        return table.values(name) if name in table.plain else self.read(table, name)[table.texts[name].codes]
 
     def encode(self, table: Table, name: str) -> Entries:
         values = self.read(table, name)[:, None]

@@ -10,8 +10,9 @@ import numpy as np
 import scipy.sparse as sp
 import torch
 
+from torch_hw.data.checks import as_matrix
 from torch_hw.data.labels import Labels, label_array
-from torch_hw.data.matrix import Matrix, as_matrix
+from torch_hw.data.matrix import Matrix
 from torch_hw.data.source import Source, refuse
 from torch_hw.data.table import Cells
 from torch_hw.runtime import memory

@@ -9,7 +9,7 @@ import numpy as np
 
 from torch_hw.data.matrix import narrowest
 from torch_hw.data.source import Source, refuse
-from torch_hw.data.table import Cells, Table, cell_text
+from torch_hw.data.table import Cells, Table
 from torch_hw.runtime.errors import InputError
 
 # A column's name, its numbers or its cells, and whether the frame declares it categorical.
@@ -31,11 +31,8 @@ def is_frame(X: Any) -> bool:
 def _from_pandas(frame: Any) -> Columns:
     for name, series in frame.items():
         if series.dtype.kind in "iufb":
-            yield (
-                name,
-                series.values if isinstance(series.dtype, np.dtype) else series.to_numpy(float, na_value=np.nan),
-                False,
-            )
+            is_plain = isinstance(series.dtype, np.dtype)
+            yield name, series.values if is_plain else series.to_numpy(float, na_value=np.nan), False
         else:
             codes, values = series.factorize()
             distinct = Cells.of([*values.tolist(), None])  # the code of a missing cell is -1
@@ -53,20 +50,13 @@ def _from_polars(frame: Any) -> Columns:
                 f"column {series.name!r} holds {series.dtype}, and a cell must be one number, date or text"
             )
         if series.dtype.is_numeric() or series.dtype in (pl.Boolean, pl.Duration):
-            exact = series.dtype.is_integer() and not series.has_nulls()
-            yield (
-                series.name,
-                (series if exact or series.dtype == pl.Float32 else series.cast(pl.Float64)).to_numpy(),
-                False,
-            )
+            exact = series.dtype == pl.Float32 or (series.dtype.is_integer() and not series.has_nulls())
+            yield series.name, (series if exact else series.cast(pl.Float64)).to_numpy(), False
         else:
             codes, texts = factorize(series.cast(pl.String))
             distinct = Cells.of(texts.to_list())
-            yield (
-                series.name,
-                Cells.among(distinct.codes[codes], distinct.texts),
-                series.dtype in (pl.Categorical, pl.Enum),
-            )
+            is_declared = series.dtype in (pl.Categorical, pl.Enum)
+            yield series.name, Cells.among(distinct.codes[codes], distinct.texts), is_declared
 
 
 def _from_dicts(X: Any) -> Columns:
@@ -77,9 +67,8 @@ def _from_dicts(X: Any) -> Columns:
         rows = [X] if isinstance(X, Mapping) else X
         if not all(isinstance(row, Mapping) for row in rows):
             raise InputError("X mixes dicts with rows of another kind")
-        columns = {
-            name: [row.get(name) for row in rows] for name in dict.fromkeys(name for row in rows for name in row)
-        }
+        names = dict.fromkeys(name for row in rows for name in row)
+        columns = {name: [row.get(name) for row in rows] for name in names}
     if len({len(values) for values in columns.values()}) != 1:
         raise InputError("X needs at least one column, and equally many values in each")
     for name, values in columns.items():
@@ -104,8 +93,7 @@ def frame_table(X: Any, dtype: str, source: str = "X", as_text: Collection[str] 
         if isinstance(column, Cells):
             texts[name] = column
         elif name in as_text:
-            distinct, codes = np.unique(column, return_inverse=True)
-            texts[name] = Cells(codes, list(map(cell_text, distinct)))
+            texts[name] = Cells.of_numbers(column)
         else:
             numbers[name] = column
     rows = len(first.codes if isinstance(first := columns[0][1], Cells) else first)
@@ -113,9 +101,8 @@ def frame_table(X: Any, dtype: str, source: str = "X", as_text: Collection[str] 
     block = narrowest(np.array(list(numbers.values()), kind).reshape(-1, rows).T, dtype)
     places = X.index if _is_from("pandas", X) else np.arange(rows) + (source != "X")
     declared = frozenset(name for name, (_, _, categorical) in zip(names, columns) if categorical)
-    return Table(
-        source, names, block, {name: at for at, name in enumerate(numbers)}, texts, places, "row", None, declared
-    )
+    plain = {name: at for at, name in enumerate(numbers)}
+    return Table(source, names, block, plain, texts, places, "row", None, declared)
 
 
 def read_parquet(source: Source) -> Any:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from torch_hw.data.numerals import NO_NUMBER, is_number, read_number, shown_mark
+from torch_hw.data.numerals import NO_NUMBER, Mark, is_number, read_number, shown_mark
 from torch_hw.data.source import Piece, refuse
 from torch_hw.data.table import name_key
 
@@ -23,7 +23,7 @@ class Layout:
     names: list[str]
     first_line: int  # of the data
     has_header: bool
-    mark: str | None = None  # the decimal mark that the first rows show
+    mark: Mark = None  # the decimal mark that the first rows show
 
 
 def split_line(line: str, delimiter: str) -> list[str]:
@@ -81,7 +81,7 @@ def _delimiter(lines: Sequence[str], wanted: Collection[str], suffixes: Collecti
 
 
 def _keys(cells: Sequence[str]) -> set[str]:
-    return {name_key(cell) for cell in cells[:_JUDGED_COLUMNS] + cells[-_JUDGED_COLUMNS:]}  # type: ignore[operator]
+    return {name_key(cell) for cell in (*cells[:_JUDGED_COLUMNS], *cells[-_JUDGED_COLUMNS:])}
 
 
 def _is_data(first: list[str], below: Sequence[list[str]]) -> bool:
@@ -118,13 +118,8 @@ def _header_row(rows: Sequence[Row], width: int, wanted: set[str]) -> int | None
         return best
     first = titles.index(False) if False in titles else 0
     below = [cells for _, cells in rows[first + 1 :]]
-    if (
-        len(rows[first][1]) < width
-        and len(below) > 1
-        and not _is_data(below[0], below[1:])
-        and not named[first]
-        and not all(map(is_number, below[0][:1]))
-    ):
+    is_short = len(rows[first][1]) < width and len(below) > 1 and not named[first]
+    if is_short and not _is_data(below[0], below[1:]) and not all(map(is_number, below[0][:1])):
         first += 1  # a title of several cells, and not a header that leaves the row names unnamed
         below = below[1:]
     return first if not _is_data(rows[first][1], below) or (named[first] and is_alone) else None

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from torch_hw.data.checks import as_matrix
 from torch_hw.data.formats import libsvm_scan as scanner
 from torch_hw.data.labels import Labels, encode, label_array
-from torch_hw.data.matrix import Matrix, as_matrix
+from torch_hw.data.matrix import Matrix
 from torch_hw.data.source import Piece, Source, count_byte, refuse
 from torch_hw.data.spelling import meaning
 from torch_hw.runtime import files, threads
