@@ -26,7 +26,7 @@ def expected_failures(estimator):
     is_sequential = "shuffle" in estimator.get_params() or isinstance(estimator, AutoClassifier)
     failures = dict.fromkeys(checks, reason) if is_sequential else {}
     if getattr(estimator, "kernel", None) == "precomputed":
-        failures["check_class_weight_classifiers"] = "its linear kernel has no intercept for the weights to move"
+        failures["check_class_weight_classifiers"] = "the nearest row alone decides, unless the kernel has a constant"
     return failures
 
 

@@ -9,11 +9,13 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from samples import blobs, indicators, numpy, one_vs_rest, orders
+from sklearn.model_selection import KFold, cross_val_score
 from sklearn.preprocessing import StandardScaler, normalize
 
 from torch_hw import GridSearch, LinearSVM, load_model, save_libsvm
 from torch_hw.backends.lanes import Lanes, Problem, Rule, Schedule
 from torch_hw.data.matrix import Matrix
+from torch_hw.features.private_columns import merge_private
 from torch_hw.features.scaler import Scaler
 from torch_hw.learners import LEARNERS
 from torch_hw.learners.model import backend_for
@@ -170,6 +172,31 @@ def test_hashed_columns_cost_only_those_in_use():
     assert torch.equal(model.weights_, reference.weights_)
     assert model.coef_[0, 3 * 10**9] == reference.coef_[0, 3]
     np.testing.assert_array_equal(model.decision_function(wide), reference.decision_function(narrow))
+
+
+@pytest.mark.parametrize("shared", [0, 3])
+@pytest.mark.parametrize("ones", [False, True])
+def test_merging_private_columns_changes_no_product_or_score(path, shared, ones):
+    rng, y = np.random.default_rng(0), np.arange(60) % 2
+    private = sp.coo_array((rng.normal(size=5000), (rng.integers(1, 60, 5000), np.arange(5000))), (60, 5000)) / 20
+    X = sp.hstack([sp.csr_array(rng.normal(y[:, None], 1, (60, shared))), private], "csr")
+    X = (X > 0).astype(float) if ones else X
+    merged = merge_private(Matrix.from_scipy(X)).to_dense().values
+    assert merged.shape == (60, shared + 60)
+    np.testing.assert_allclose(merged @ merged.T, (X @ X.T).toarray(), atol=1e-12)
+    model, folds = LinearSVM(C=50, rho0=0.01, epochs=2, shuffle=False, scale="none", dtype="float64", **path), KFold(3)
+    search = GridSearch(model, {"C": [50]}, folds, "roc_auc").fit(X, y)
+    assert search.best_score_ == pytest.approx(cross_val_score(model, X, y, cv=folds, scoring="roc_auc").mean())
+
+
+@given(st.integers(1, 40), st.booleans(), *[st.sampled_from(["float32", "float64"])] * 3)
+def test_a_scaler_takes_any_width_and_precision(width, sparse, given, held, wanted):
+    X = blobs(9, width, density=0.6)[0].astype(given)
+    shift, factor, limits = np.linspace(0.1, 1, width), np.linspace(2, 3, width), np.outer([-1, 0.5], np.ones(width))
+    scaler = Scaler(*(array.astype(held) for array in (shift, factor, limits)))
+    found = scaler.apply(Matrix.dense(X).to_sparse() if sparse else Matrix.dense(X), wanted).values
+    assert found.dtype == wanted
+    np.testing.assert_allclose(found, (X.clip(-1, 0.5) - shift) * factor, atol=1e-6)
 
 
 def test_auto_scaling_keeps_the_weights_of_normalised_text():

@@ -93,7 +93,7 @@ def _tables(
 
 def _score(parts: list[Terms], tables: list[Tensor], X: Matrix, folds: Folds, backend: Backend, out: Tensor) -> None:
     def fill(span: slice) -> None:
-        joint = joint_scores(parts, tables, X, backend, folds.rows[span], folds.fold_of_slot[span])
+        joint = joint_scores(parts, tables, X.take(folds.rows[span]), backend, folds.fold_of_slot[span])
         copy_into(out[span], normalised(joint.view(out[span].shape)))
 
     backend.each(fill, pieces(X, len(out), out[0].numel()), out.numel() * X.row_size)
