@@ -129,12 +129,24 @@ class Matrix:
         if not self.sparse:
             return Matrix.dense(self.values[rows] if isinstance(rows, slice) else self.values.take(rows, 0))
         if not isinstance(rows, slice):
-            return Matrix.from_scipy(self.to_scipy()[rows])
+            return self._gathered(rows)
         if rows.stop - rows.start == len(self):
             return self
         indptr = self.indptr[rows.start : rows.stop + 1]
         entries = slice(indptr[0], indptr[-1])
         return Matrix((len(indptr) - 1, self.width), self.values[entries], self.indices[entries], indptr - indptr[0])
+
+    def _gathered(self, rows: Ints) -> "Matrix":
+        """SciPy's indexing costs as much for a few rows as a small fit does."""
+        starts = self.indptr[:-1][rows]
+        indptr = np.append(0, np.cumsum(self.indptr[1:][rows] - starts))
+        indices = np.empty(indptr[-1], self.indices.dtype)
+        _gather_runs(self.indices, starts, indptr, indices)
+        if self.all_ones:
+            return Matrix((len(starts), self.width), np.ones(len(indices), self.values.dtype), indices, indptr)
+        values = np.empty(len(indices), self.values.dtype)
+        _gather_runs(self.values, starts, indptr, values)
+        return Matrix((len(starts), self.width), values, indices, indptr)
 
     def used_columns(self) -> np.ndarray:
         """The columns in which a sparse matrix stores anything."""
@@ -176,6 +188,13 @@ def column_lookup(columns: np.ndarray, width: int) -> np.ndarray | None:
     lookup = np.full(width, -1, np.int32)
     lookup[columns] = np.arange(len(columns))
     return lookup
+
+
+@jit
+def _gather_runs(source: np.ndarray, starts: Ints, ends: Ints, target: np.ndarray) -> None:
+    for run, start in enumerate(starts):
+        for at in range(ends[run], ends[run + 1]):
+            target[np.uintp(at)] = source[np.uintp(start + at - ends[run])]
 
 
 @jit

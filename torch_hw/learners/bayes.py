@@ -9,7 +9,7 @@ With n the weight of a class's rows, and s and ss the weighted sums of a column'
 So training is only the sums in `count`. A fold's sums are the total less its own, and smoothing is a broadcast.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -93,7 +93,7 @@ def _tables(
 
 def _score(parts: list[Terms], tables: list[Tensor], X: Matrix, folds: Folds, backend: Backend, out: Tensor) -> None:
     def fill(span: slice) -> None:
-        joint = joint_scores(parts, tables, X.take(folds.rows[span]), backend, folds.fold_of_slot[span])
+        joint = joint_scores(parts, tables, X, backend, folds.rows[span], folds.fold_of_slot[span])
         copy_into(out[span], normalised(joint.view(out[span].shape)))
 
     backend.each(fill, pieces(X, len(out), out[0].numel()), out.numel() * X.row_size)
@@ -101,6 +101,13 @@ def _score(parts: list[Terms], tables: list[Tensor], X: Matrix, folds: Folds, ba
 
 def _likelihoods(parts: Sequence[Terms], settings: BayesSettings, width: int) -> list[Likelihood]:
     return [likelihood(part, width, adapts=settings.kind not in TERM_COUNTS) for part in parts]
+
+
+def _totals(
+    data: Dataset, settings: BayesSettings, backend: Backend, count: Callable[[], list[Tensor]]
+) -> list[Tensor]:
+    """Over all the rows. A search leaves them for its refit."""
+    return data.remember(("counts", settings.kind, settings.backend, backend.device), count)
 
 
 class Bayes(Learner[BayesSettings]):
@@ -117,7 +124,8 @@ class Bayes(Learner[BayesSettings]):
     def fit(self, data: Dataset, settings: BayesSettings, backend: Backend, curve: bool) -> Tensors:
         parts = column_kinds.terms(data, settings.kind)
         counted = column_kinds.without_typos(data, settings.kind)
-        return self._tensors(parts, counts_of(parts, counted, backend), data, settings, backend)
+        counts = _totals(data, settings, backend, lambda: counts_of(parts, counted, backend))
+        return self._tensors(parts, counts, data, settings, backend)
 
     def carry_on(self, module: Fitted | None, data: Dataset, settings: BayesSettings, backend: Backend) -> Tensors:
         earlier = [module.terms(kind) for kind in module.kinds] if isinstance(module, Likelihoods) else []
@@ -167,6 +175,7 @@ class Bayes(Learner[BayesSettings]):
         likelihoods = _likelihoods(parts, candidates[0], data.X.width)
         discrete = len(parts) == 1 and parts[0].kind != "gaussian"
         wide = discrete and data.X.sparse and len(parts[0].columns) > WIDE
+        given = data
         if wide:
             data = replace(data, X=data.X.select_columns(parts[0].columns))
             parts = [Terms(parts[0].kind, np.arange(data.X.width), data.X.width)]
@@ -181,7 +190,8 @@ class Bayes(Learner[BayesSettings]):
             some = folds.subset(span)
             if totals is None:
                 counts = counts_of(parts, counted, backend, some.owners + 1, len(some) + 1)
-                totals, own = [tensor.sum(0) for tensor in counts], [tensor[1:] for tensor in counts]
+                totals, own = [tensor.sum(0, keepdim=True) for tensor in counts], [tensor[1:] for tensor in counts]
+                _totals(given, candidates[0], backend, totals.copy)
             else:
                 held = np.flatnonzero(some.owners >= 0)
                 own = counts_of(parts, counted, backend, some.owners[held], len(some), held)

@@ -116,10 +116,18 @@ def pieces(X: Matrix, rows: int, scores_a_row: int = 1, least: int = 1) -> list[
 
 
 def joint_scores(
-    parts: list[Terms], tables: list[Tensor], X: Matrix, backend: Backend, folds: Ints | None = None
+    parts: list[Terms],
+    tables: list[Tensor],
+    X: Matrix,
+    backend: Backend,
+    rows: Ints | None = None,
+    folds: Ints | None = None,
 ) -> Tensor:
+    """`rows` and `folds` are those of `linear_scores`."""
+    if rows is not None and not (X.all_ones and parts[0].lookup is None and parts[0].kind != "gaussian"):
+        X, rows = X.take(rows), None  # but indicators are their own terms, and a copy adds an eighth to their search
     terms = (term for part in parts for term in part.of(X))
-    first, *others = (backend.linear_scores(term, table, None, folds) for term, table in zip(terms, tables))
+    first, *others = (backend.linear_scores(term, table, rows, folds) for term, table in zip(terms, tables))
     for scores in others:
         first += scores
     return first

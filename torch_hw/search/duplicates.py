@@ -60,12 +60,13 @@ def copy_groups(data: Dataset) -> Ints | None:
     threads.over_range(lambda first, last: _hash(*X.arrays, middle, hashes, first, last), rows, X.values.size)
     whole = (hashes[0] + hashes[1]) >> _LABEL_BITS
     labelled = np.sort(whole << _LABEL_BITS | data.labels.astype(np.uint64))
-    equal = labelled >> _LABEL_BITS
-    repeats = np.count_nonzero(equal[1:] == equal[:-1])
+    is_repeat = np.diff(labelled >> _LABEL_BITS) == 0
+    repeats = np.count_nonzero(is_repeat)
     if repeats < max(3, _FEWEST_COPIES * rows) or rows - repeats < _FEWEST_ORIGINALS * rows:
         return None
-    twins, chance = _run_sizes(equal), np.square(np.bincount(data.labels) / rows).sum()
-    if np.mean(_run_sizes(labelled)[twins > 0] / twins[twins > 0]) < chance + _LEAST_AGREEMENT * (1 - chance):
+    twins = labelled[np.append(is_repeat, False) | np.append(False, is_repeat)]
+    chance = np.square(np.bincount(data.labels) / rows).sum()
+    if np.mean(_run_sizes(twins) / _run_sizes(twins >> _LABEL_BITS)) < chance + _LEAST_AGREEMENT * (1 - chance):
         return None
     # By chance, rows are equal about as often as their left halves are, times their right halves.
     expected = _others(hashes[0]) * _others(hashes[1]) / rows
