@@ -12,6 +12,7 @@ from samples import ESTIMATORS, blobs
 from torch_hw import GridSearch, load_badges, load_libsvm, load_model, save_libsvm
 from torch_hw.data import source
 from torch_hw.data.formats.badges import generated_badges
+from torch_hw.report.panels import panels
 
 PNG = b"\x89PNG"
 
@@ -320,3 +321,24 @@ def test_a_bug_shows_its_traceback(cli, monkeypatch):
     monkeypatch.setattr("torch_hw.cli.fit.write_run", lambda *_: int("bug"))
     with pytest.raises(ValueError, match="bug"):
         cli("train")
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--model kernel-svm --kernel poly rbf linear --epochs 2",
+        "--rho0 auto 0.1 1e-4",
+        "--rho0 1e-9 auto -C 1 auto",
+        "--model ensemble --n-trees 5 --max-features sqrt 1 0.9",
+        "--model ensemble --n-trees 5 --max-features 0.8 0.9",
+    ],
+)
+def test_a_grid_of_unlike_candidates_is_shown_and_its_finer_grid_runs(cli, flags):
+    results = json.loads(cli("cv", *flags.split(), "--folds", 3, "--json", "--out", "first"))
+    shown = [index for panel in panels(results["grid"]) for row in panel.cells for index in row]
+    assert sorted(shown) == list(range(len(results["grid"])))
+    assert not [
+        cell for cell in results["grid"] if "step" in cell["point"] and cell["point"].get("rho0", "auto") != "auto"
+    ]
+    assert "*" in cli("report", "first")
+    assert "best:" in cli("cv", "--model", results["model"], *results["finer"].split(), "--folds", 3)

@@ -143,6 +143,14 @@ def check_value(settings: "type[Settings]", name: str, value: Any) -> Any:
         raise InputError(f"{name} must be {wanted}, not {value!r}") from None
 
 
+def accepts(settings: "type[Settings]", name: str, value: object) -> bool:
+    try:
+        check_value(settings, name, value)
+    except InputError:
+        return False
+    return True
+
+
 @dataclass(eq=False, repr=False, kw_only=True)
 class Settings:
     """What every learner has. Nothing is checked on construction, as scikit-learn requires."""

@@ -64,7 +64,8 @@ def grid_table(
     results: Results, panel: Panel, rows: slice = slice(None), columns: slice = slice(None)
 ) -> list[list[str]]:
     """A panel as rows of text. The winner has a star, and a derived rho0 follows its score."""
-    stepped = [(at, entry) for at, entry in enumerate(results["grid"]) if "step" in (panel.row_axis, panel.column_axis)]
+    shown = [at for cells in panel.cells for at in cells if at is not None]
+    stepped = [(at, results["grid"][at]) for at in shown if "step" in (panel.row_axis, panel.column_axis)]
     rates = {at: f"{entry['params']['rho0']:.1e}".replace("e-0", "e-").replace("e+00", "") for at, entry in stepped}
     room = max(map(len, rates.values()), default=0)
 

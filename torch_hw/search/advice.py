@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from torch_hw.learners.base import AXIS_SETTINGS, Axes, rounded
-from torch_hw.learners.options import is_auto
+from torch_hw.learners.options import accepts, is_auto
 from torch_hw.runtime.notes import note
 from torch_hw.search.engine import Search, search
 
@@ -42,13 +42,15 @@ def _around(result: Search, factors: dict[str, list[float]]) -> Axes:
             max(1, round(value * factor**0.5)) if isinstance(value, int) else rounded(value * factor)
             for factor in times
         ]
-        grid[name] = sorted(set(values))
+        grid[name] = sorted({value for value in values if accepts(result.learner.settings, name, value)})
     return grid
 
 
 def _line(result: Search, axis: str) -> dict[Any, float]:
     """The merits of the candidates that differ from the winner only in a number on that axis."""
     winner = result.winner
+    if type(winner.point[axis]) not in (int, float):
+        return {}
     return {
         other.point[axis]: result.task.metric.sign * mean
         for other, mean in zip(result.candidates, result.means)

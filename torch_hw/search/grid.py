@@ -80,15 +80,19 @@ def checked_axes(learner: Learner[Any], axes: Mapping[str, Any]) -> Axes:
 
 
 def _default_grids(request: Request, data: Dataset) -> list[Axes]:
-    """Default axes follow the data as the learner sees it, so each kernel or scaling gets a grid of its own."""
+    """Default axes follow the other settings, so each kernel or scaling, or "auto" among numbers, gets its own."""
     learner = request.learner
-    outer = {name: values for name, values in request.axes.items() if name not in learner.lane_settings}
-    inner = {name: values for name, values in request.axes.items() if name in learner.lane_settings}
+    inner = {
+        name: values
+        for name, values in request.axes.items()
+        if name in learner.lane_settings and (len(values) == 1 or not any(map(is_auto, values)))
+    }
+    outer = {name: values for name, values in request.axes.items() if name not in inner}
     grids = []
     for point in _points(outer):
         fixed = replace(request.settings, **point, **{name: values[0] for name, values in inner.items()})
-        pinned = {name: [value] for name, value in point.items()}
-        grids += [pinned | axes | inner for axes in learner.default_grids(fixed, data)]
+        pinned = {name: [value] for name, value in point.items()}  # they lead the grid, and replace default axes
+        grids += [pinned | axes | pinned | inner for axes in learner.default_grids(fixed, data)]
     return grids
 
 
