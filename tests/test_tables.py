@@ -158,6 +158,8 @@ def test_a_stray_quote_swallows_no_rows():
     ("cells", "options", "count"),
     [
         (["Cat", "cat", "CAT", "No", "no", "dog"], {}, 3),
+        (["south", "South.", "north"], {}, 2),
+        (["south", "south."], {"text": ["x"]}, 2),
         (["AA", "Aa", "aa"], {}, 3),
         (["AA"] * 20 + ["aa", "B"], {}, 2),
         (["011", "11", "Cat", "cat"], {"text": ["x"]}, 4),
@@ -173,6 +175,7 @@ def test_which_spellings_are_one_category(cells, options, count):
     [
         (["1", "+1", "1.0", "2"], ["1", "2"]),
         (["1.1", "1.10", "1.2"], ["1.1", "1.10", "1.2"]),
+        (["plum", "plum", "plum.", "fig"], ["fig", "plum"]),
         (["a", "A", "b"], ["A", "a", "b"]),
         (["EU", "NA", "SA"], ["EU", "NA", "SA"]),
         (["male", "NA", "female", ""], ["female", "male"]),
@@ -267,3 +270,13 @@ def test_reading_by_columns_and_by_cells_agree(edits, numeric):
         return repr((values(training), training.schema, training.data.labels))
 
     assert outcome(1) == outcome(1000)
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r", "\r\n"])
+@pytest.mark.parametrize("size", [64, 1 << 20])
+def test_where_pieces_end_changes_no_precision(ending, size, monkeypatch):
+    lines = ["x,kind", *(f"{row / 7 + 1:.3f},{'ab'[row % 2]}" for row in range(300))]
+    expected = np.array([line.split(",")[0] for line in lines[1:]], np.float32)
+    monkeypatch.setattr(source, "PIECE_BYTES", size)
+    found = read_training(Source("t.csv", content=ending.join(lines).encode()), "float32", None, TableOptions("kind"))
+    np.testing.assert_array_equal(values(found)[:, 0], expected, strict=True)

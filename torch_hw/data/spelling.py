@@ -25,12 +25,13 @@ def tidy(text: str) -> str:
 
 
 def meaning(text: str) -> int | float | str:
-    """`+1`, `1.0` and `+` all mean 1, and words ignore case."""
+    """`+1`, `1.0` and `+` all mean 1, and words ignore case and a full stop at the end."""
     text = " ".join(text.split())
     if text in _BADGE_SIGNS:
         return _BADGE_SIGNS[text]
     if not _NUMBER.fullmatch(text) or not math.isfinite(number := float(text)):
-        return unicodedata.normalize("NFKC", text).casefold()
+        word = unicodedata.normalize("NFKC", text).casefold()
+        return word[:-1] if word.endswith(".") and word[-2:-1].isalpha() else word
     if abs(number) >= 2**53:
         return text
     return int(number) if number.is_integer() else number

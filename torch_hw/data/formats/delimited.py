@@ -131,11 +131,17 @@ def _read_block(piece: Piece, layout: Layout, name: str, dtype: str, is_text: np
     return block._replace(numbers=narrowest(block.numbers, dtype), codes=codes)
 
 
+def _joined(pieces: list[Piece]) -> Piece:
+    return Piece(b"".join(piece.content for piece in pieces), pieces[0].line)
+
+
 def _join_pieces(pieces: list[Piece]) -> None:
     """Each call to Polars costs a little for each column, so a large file has larger pieces after its first."""
     size = max(1, min(_MOST_JOINED, len(pieces) // _FEWEST_PIECES))
     for at in range(1, 1 + -(-(len(pieces) - 1) // size)):
-        pieces[at : at + size] = [Piece(b"".join(piece.content for piece in pieces[at : at + size]), pieces[at].line)]
+        pieces[at : at + size] = [_joined(pieces[at : at + size])]
+    if count_byte(pieces[-1].content, b"\n") < _ROWS_WORTH_COLUMNS:  # too few to show what precision they need
+        pieces[-2:] = [_joined(pieces[-2:])]
 
 
 def read_delimited(pieces: list[Piece], layout: Layout, name: str, dtype: str, as_text: Collection[str]) -> Table:
@@ -167,4 +173,5 @@ def read_delimited(pieces: list[Piece], layout: Layout, name: str, dtype: str, a
         part = blocks.pop(0).numbers
         numbers[row : row + len(part)], row = part, row + len(part)
     plain = {column: at for at, column in enumerate(names[~is_text])}
+    numbers = narrowest(numbers, dtype)  # one piece may have asked for more than the whole needs
     return Table(name, layout.names, numbers, plain, columns, lines, mark=layout.mark, empty_rows=empty_rows)
