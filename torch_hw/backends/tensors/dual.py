@@ -27,20 +27,19 @@ def train(gram: Gram, lanes: Lanes, schedule: Schedule, runtime: Runtime, scan: 
         visits = Visits(*(table.expand(len(kernels), -1, -1) for table in visits))
         base = gram.among(blocks := every_row.view(-1, BLOCK))
         values = torch.stack([kernel.finish(base) for kernel in kernels], 1).add_(rule.intercept)
-        taken = []
         for at, (rows, among) in enumerate(zip(blocks, values)):
-            margins = scores.index_select(2, rows).add_(bias)
-            found = scan(margins, among, visits.block(at), rule.margin, bool(rule.averaged))
+            found = scan(
+                scores.index_select(2, rows).add_(bias), among, visits.block(at), rule.margin, bool(rule.averaged)
+            )
             if rule.averaged:
                 mean.addcmul_(coefficients, found.kept).index_add_(2, rows, found.averaged)
             if rule.shrinks:
                 state.addcmul_(state, found.lost, value=-1)
                 bias.addcmul_(bias, found.lost, value=-1).add_(found.taken.sum(2, keepdim=True), alpha=rule.intercept)
+            else:
+                total.add_((found.taken != 0).sum(2))
             coefficients.index_add_(2, rows, found.taken)
             gram.add_scores(scores, rows, found.taken)
-            taken.append(found.taken)
-        if not rule.shrinks:
-            total.add_((torch.cat(taken, 2) != 0).sum(2))
 
     size = BLOCK * min(_MOST_BLOCKS_A_STEP, -(-count // BLOCK))
     runs_users_code = gram.base is None and callable(kernels[0].name)

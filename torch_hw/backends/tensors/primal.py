@@ -35,7 +35,7 @@ class _Batch:
         pair = self.groups[:, 0] % len(first.lanes.sides) * first.lanes.pairs
         self.order_of_group = runtime.tensor(np.tile(pair, self.count))
         tables = [table for problem in problems if (table := problem.scaling) is not None]
-        self.scaling, self.has_limits = None, any(np.isfinite(table[:, 2:]).any() for table in tables)
+        self.scaling = None
         if tables:
             by_group = np.concatenate([table[np.arange(len(self.groups)) % len(table)] for table in tables])
             self.scaling = runtime.tensor(by_group).unsqueeze(2).unbind(1)
@@ -47,8 +47,6 @@ class _Batch:
         block_bytes = BLOCK * groups * (4 * self.width + BLOCK + TABLES_A_VISIT * lanes) * runtime.dtype.itemsize
         blocks = min(_MOST_BLOCKS_A_STEP, runtime.memory.count(block_bytes, SIDE), -(-schedule.rows // BLOCK))
         self.shape = (1 if self.sides is None else len(self.sides), BLOCK * blocks)
-        self.x = runtime.zeros(groups, BLOCK * blocks, self.weights.shape[2])
-        self.x[..., self.width] = first.lanes.rule.intercept
 
     def orders(self, order: Ints) -> list[Ints]:
         if self.sides is None:
@@ -62,11 +60,11 @@ class _Batch:
         values = (torch.cat(parts) if self.count > 1 else parts[0]).unflatten(0, rows.shape)
         if self.scaling:
             shift, factor, low, high = self.scaling
-            values = values.clamp(low, high) if self.has_limits else values
-            torch.mul(values - shift, factor, out=self.x[..., : self.width])
-        else:
-            self.x[..., : self.width] = values
-        blocks = self.x.unflatten(1, (-1, BLOCK))
+            values = values.clamp(low, high).sub_(shift).mul_(factor)
+        x = self.weights.new_zeros(*rows.shape, self.weights.shape[2])
+        x[..., : self.width] = values
+        x[..., self.width].fill_(self.lanes.rule.intercept)
+        blocks = x.unflatten(1, (-1, BLOCK))
         for at, (block, gram) in enumerate(zip(blocks.unbind(1), (blocks @ blocks.mT).unbind(1))):
             found = self.scan(self.weights @ block.mT, gram, visits.block(at), self.lanes.rule.margin, averages)
             if averages and self.mean is not None:
