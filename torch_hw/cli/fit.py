@@ -126,7 +126,8 @@ def _searched(args: argparse.Namespace, requests: Sequence[Request], task: Task)
 
 def _next_steps(args: argparse.Namespace, given: Axes, best: Search) -> Results:
     """The command that trains the winner again, and the flags for a finer grid around it."""
-    own = {name: values for name, values in given.items() if name in best.winner.settings.portable()}
+    portable = best.winner.settings.portable()
+    own = {name: values for name, values in given.items() if name in portable}
     winner = own | {name: [value] for name, value in best.winner.params.items()}
     words = ["python", "train.py", *input_words(args), *["--model", best.learner.name] * (best.learner.name != "svm")]
     model = f"--model {best.learner.name} " * (args.model == "all")

@@ -9,6 +9,7 @@ from torch_hw.report.summary import summary
 from torch_hw.report.text import aligned, score_text, settings_text, short_name
 from torch_hw.runtime.errors import InputError
 from torch_hw.runtime.notes import note, printable
+from torch_hw.search.metrics import Metric
 from torch_hw.store import runs as store
 from torch_hw.store.liblinear import export_liblinear
 from torch_hw.store.model_file import read_model
@@ -62,7 +63,7 @@ def _line(run: Path) -> Results:
 
 
 def _place(line: Results) -> tuple[str, str, str, bool, float]:
-    loss = (line["cv_score"] or 0) * (1 if line["metric"] == "log_loss" else -1)
+    loss = -Metric(line["metric"], 2).sign * (line["cv_score"] or 0)
     return line["data"], line["sha256"], line["metric"], line["cv_score"] is None, loss
 
 

@@ -24,10 +24,12 @@ def table_bytes(parts: Sequence[Terms], classes: int) -> int:
 
 
 def _add_up(places: Tensor, values: Tensor, size: int) -> Tensor:
+    if values.is_cpu and values.ndim == 1:
+        return torch.bincount(places, values, size)
     sums = values.new_zeros(size, *values.shape[1:])
-    if not values.is_cpu:  # this alone adds in the same order every time
-        return sums.index_put_((places,), values, accumulate=True)
-    return sums.index_add_(0, places, values) if values.ndim > 1 else torch.bincount(places, values, size)
+    if values.is_cpu:
+        return sums.index_add_(0, places, values)
+    return sums.index_put_((places,), values, accumulate=True)  # on CUDA, this alone adds in the same order every time
 
 
 def _sums(X: Matrix, cells: Ints, weights: Floats | None, size: int, backend: Backend) -> Tensor:

@@ -58,9 +58,8 @@ class Prepared:
 
     def input_tensors(self, runtime: Runtime) -> Tensors:
         fill = self.fill
-        if (
-            fill is None and self.schema.columns
-        ):  # later rows of a table may have missing cells, even if these have none
+        # Later rows of a table may have missing cells, even if these have none.
+        if fill is None and self.schema.columns:
             fill = typical_row(whole_stats(self.data)).astype(self.data.X.values.dtype)
         arrays = {"input_columns": self.columns, "input_fill": fill}
         return {name: runtime.tensor(array) for name, array in arrays.items() if array is not None}

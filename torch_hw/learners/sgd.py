@@ -81,7 +81,7 @@ def resolve[S: SgdSettings](
         # A pair's few rows are too easily parted by very many words, or by embeddings.
         is_wide = data.X.width > WIDEST_PAIRED and (data.X.sparse or has_unit_rows(data))
         suits_pairs = len(data.classes) <= MOST_PAIRED_CLASSES and not is_wide
-        vars(settings)["multiclass"] = "ovo" if suits_pairs and not is_textbook else "ovr"
+        settings = replace(settings, multiclass="ovo" if suits_pairs and not is_textbook else "ovr")  # type: ignore[call-arg]
     if is_textbook and not is_auto(settings.C):
         return settings
     q = measure_q(settings)

@@ -95,10 +95,13 @@ class Expansion(Fitted):
 
     def _sums(self, values: Tensor) -> Tensor:
         coefficients = self.coefficients.to(values.dtype)
-        empty = 0 * values[:, :1] * coefficients[0]  # for a class with no support
-        return torch.stack(
-            [values[:, a:b] @ coefficients[a:b] if a < b else empty for a, b in pairwise(self.starts)], 1
-        )
+
+        def of_run(start: int, stop: int) -> Tensor:
+            if start == stop:  # a class with no support
+                return 0 * values[:, :1] * coefficients[0]
+            return values[:, start:stop] @ coefficients[start:stop]
+
+        return torch.stack([of_run(*run) for run in pairwise(self.starts)], 1)
 
     def _from_sums(self, sums: Tensor) -> Tensor:
         margins = pair_margins(sums) if self.shape.pairs else sums[:, 0]

@@ -96,8 +96,10 @@ def search(requests: Sequence[Request], task: Task, progress: Progress | None = 
     team, settings = task.team, [candidate.settings for candidate in candidates]
     if team.size > 1:
         job = repr((task.schema, task.metric, task.threshold, [own.portable() for own in settings])).encode()
-        rows = task.data.X.values.tobytes() + task.rows.tobytes() + task.labels.tobytes()
-        team.agree(hashlib.sha256(job + rows).digest())
+        digest = hashlib.sha256(job)
+        for array in task.data.X.values, task.rows, task.labels:
+            digest.update(array.tobytes())
+        team.agree(digest.digest())
     device = choose_device(learner, settings, candidates[0].prepared.data, len(task.sizes))
     backend = backend_for(learner, settings[0], device, progress)
     candidate_bytes = len(task.rows) * task.data.outputs * backend.dtype.itemsize
