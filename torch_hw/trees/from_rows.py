@@ -17,7 +17,7 @@ from torch_hw.runtime.simd import Width
 from torch_hw.trees.nodes import LEFT, ROOT, Growth, Nodes, draw_sample, make_leaf, make_split, random_threshold
 
 _NODE, _START, _STOP, _DEPTH, _KEY = range(5)  # columns of the stack
-_AHEAD = 8  # rows between a prefetch and its use
+_AHEAD = 32  # rows between a prefetch and its use
 
 
 class _Scratch(NamedTuple):
@@ -54,13 +54,20 @@ def grower(X: Matrix, classes: int, growth: Growth) -> Callable[[int, Nodes], in
 
 
 @inline
+def _prefetch(X: Floats, rows: Ints, turn: int, column: int, lanes: Width) -> None:
+    if len(rows) > turn + _AHEAD:
+        for line in range(0, len(lanes), 16):
+            simd.prefetch(X, rows[np.uintp(turn + _AHEAD)] * X.shape[1] + column + line)
+
+
+@inline
 def _draw_thresholds(X: Floats, width: int, share: float, key: Key, scratch: _Scratch, rows: Ints, lanes: Width) -> int:
     """List the columns that the node tries, each with its threshold, and return their number."""
     stride = X.shape[1]
     for at in range(0, stride, len(lanes)):
         low = high = simd.load(X, rows[0] * stride + at, lanes)
         for turn, row in enumerate(rows):
-            simd.prefetch(X, rows[np.uintp(min(turn + _AHEAD, len(rows) - 1))] * stride + at)
+            _prefetch(X, rows, turn, at, lanes)
             values = simd.load(X, row * stride + at, lanes)
             low, high = simd.at_most(low, values), simd.at_least(high, values)
         simd.store(scratch.low, at, low)
@@ -93,7 +100,8 @@ def _count_above(X: Floats, totals: Ints, scratch: _Scratch, rows: Ints, lanes: 
         thresholds, start = simd.load(scratch.thresholds, at, lanes), 0
         for label in scratch.present[:classes]:
             count = simd.full(X, 0, lanes)
-            for row in rows[start : start + totals[label]]:
+            for turn, row in enumerate(rows[start : start + totals[label]]):
+                _prefetch(X, rows, start + turn, at, lanes)
                 count = count + simd.where(simd.load(X, row * stride + at, lanes) > thresholds, one, 0)
             simd.store(scratch.above, label * stride + at, count)
             start += totals[label]
@@ -121,7 +129,8 @@ def _best_column(
 def _partition(X: Floats, column: int, threshold: float, rows: Ints, spare: Ints) -> int:
     """Move the rows that go left to the front, keeping their order, and return their number."""
     left = right = 0
-    for row in rows:
+    for turn, row in enumerate(rows):
+        _prefetch(X, rows, turn, column, (False,))
         above = X[row, np.uintp(column)] > threshold
         rows[np.uintp(left)] = spare[np.uintp(right)] = row
         left, right = left + 1 - above, right + above
