@@ -17,7 +17,7 @@ from torch_hw.runtime.arrays import Ints
 from torch_hw.runtime.jit import inline, jit
 from torch_hw.runtime.shuffle import Key, mix, uniform
 from torch_hw.trees.binning import Bins, make_bins
-from torch_hw.trees.nodes import LEFT, ROOT, Growth, Nodes, draw_sample, make_leaf, make_split, random_threshold
+from torch_hw.trees.nodes import ENTROPY_UNIT, LEFT, ROOT, Growth, Nodes, draw_sample, make_leaf, make_split, random_threshold
 
 _NODE, _START, _STOP, _DEPTH, _LIST_START, _LIST_STOP, _KEY = range(7)  # columns of the stack
 _AHEAD = 12  # rows between a prefetch and its use
@@ -119,12 +119,18 @@ def _gap(bins: Bins, scratch: _Scratch, at: int, list_stop: int) -> tuple[float,
 
 
 @inline
-def _column_end(bins: Bins, scratch: _Scratch, start: int, list_stop: int) -> tuple[int, int]:
-    """The column of entry `start`, and where its entries end."""
-    column, stop = bins.runs[scratch.list_bins[np.uintp(start)]] >> 1, start + 1
-    while stop < list_stop and scratch.list_bins[np.uintp(stop)] < bins.column_starts[np.uintp(column + 1)]:
-        stop += 1
-    return column, stop
+def _next_column(bins: Bins, k: int, scratch: _Scratch, start: int, stop: int, needed: float) -> tuple[int, int, int]:
+    """The first column among these entries that at least `needed` rows store, and its entries, or else none."""
+    previous = stored = 0
+    for at in range(start, stop):
+        column = bins.runs[scratch.list_bins[np.uintp(at)]] >> 1
+        if (column != previous) & (stored > 0) & (stored >= needed):
+            return previous, start, at
+        start += (at - start) * (column != previous)
+        stored, previous = stored * (column == previous), column
+        for label in range(k):
+            stored += scratch.list_counts[np.uintp(at * k + label)]
+    return previous, start if stored >= needed else stop, stop
 
 
 @inline
@@ -158,9 +164,15 @@ def _random_split(bins: Bins, classes: Classes, entropies: Ints, share: float, s
     k, frame, side = _class_count(classes), scratch.stack[top], scratch.side
     size, stop = frame[_STOP] - frame[_START], frame[_LIST_START]
     best, least, best_chance, best_threshold = -1, 1 << 62, 1.0, 0.0
-    while stop < frame[_LIST_STOP]:
-        start = stop
-        column, stop = _column_end(bins, scratch, start, frame[_LIST_STOP])
+    # Parting a row from the others gains at most 1 + log(rows / the rarest class's), so most words need no look.
+    before, rarest, needed = entropies[size], size, 0.0
+    for count in scratch.totals[top]:
+        before, rarest = before - entropies[count], count if 0 < count < rarest else rarest
+    most_a_row = (1.001 + np.log(size / rarest)) * ENTROPY_UNIT
+    while True:
+        column, start, stop = _next_column(bins, k, scratch, stop, frame[_LIST_STOP], needed)
+        if start == stop:
+            break
         chance = uniform(frame[_KEY], column)
         if chance > share:
             continue
@@ -179,6 +191,7 @@ def _random_split(bins: Bins, classes: Classes, entropies: Ints, share: float, s
         cost += entropies[np.uintp(inside)] + entropies[np.uintp(size - inside)]
         if cost < least or (cost == least and chance < best_chance):
             best, least, best_chance, best_threshold = last, cost, chance, threshold
+            needed = (before - cost) / most_a_row
     if best >= 0:
         low, high = _gap(bins, scratch, best, frame[_LIST_STOP])
         best_threshold = best_threshold if low <= best_threshold < high else low
@@ -191,8 +204,7 @@ def _least_chance(bins: Bins, classes: Classes, scratch: _Scratch, top: int) -> 
     frame, least = scratch.stack[top], 2.0
     stop = frame[_LIST_START]
     while stop < frame[_LIST_STOP]:
-        start = stop
-        column, stop = _column_end(bins, scratch, start, frame[_LIST_STOP])
+        column, start, stop = _next_column(bins, _class_count(classes), scratch, stop, frame[_LIST_STOP], 0.0)
         low, high = _range(bins, _class_count(classes), scratch, start, stop, frame[_STOP] - frame[_START])
         least = min(least, uniform(frame[_KEY], column) if low < high else 2)
     return least
