@@ -23,7 +23,7 @@ from torch_hw.data.labels import class_weights
 from torch_hw.data.matrix import Matrix
 from torch_hw.learners import column_kinds, options
 from torch_hw.learners.base import Axes, Learner, Seconds, Size
-from torch_hw.learners.column_kinds import BY_COLUMN, WIDE
+from torch_hw.learners.column_kinds import BY_COLUMN
 from torch_hw.learners.counts import TABLES_AT_ONCE, counts_of, table_bytes
 from torch_hw.learners.likelihoods import Likelihood, as_table, likelihood, log_prior
 from torch_hw.learners.options import is_auto, or_auto
@@ -43,6 +43,7 @@ def count(X: Tensor, y: Tensor, weights: Tensor, classes: int) -> Tensor:
 
 
 _MOST_TABLE_BYTES, _CELLS_A_PIECE = 1 << 28, 1 << 22
+_VALUES_A_COLUMN = 4
 _AXES: Axes = {
     "alpha": [0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0],
     "var_smoothing": [1e-9, 1e-6, 1e-3, 0.01, 0.1, 1.0],
@@ -174,11 +175,11 @@ class Bayes(Learner[BayesSettings]):
         parts = column_kinds.terms(data, candidates[0].kind)
         likelihoods = _likelihoods(parts, candidates[0], data.X.width)
         discrete = len(parts) == 1 and parts[0].kind != "gaussian"
-        wide = discrete and data.X.sparse and len(parts[0].columns) > WIDE
         given = data
-        if wide:
-            data = replace(data, X=data.X.select_columns(parts[0].columns))
-            parts = [Terms(parts[0].kind, np.arange(data.X.width), data.X.width)]
+        if discrete and (narrow := column_kinds.in_use(data)[1]) is not data:
+            data, parts = narrow, [Terms(parts[0].kind, np.arange(narrow.X.width), narrow.X.width)]
+        # Of wide rows, a fold may hold out only a small share of the columns, and needs weights only for those.
+        wide = data is not given and data.X.values.size < _VALUES_A_COLUMN * len(folds) * data.X.width
         unweighted = data.weights is None and candidates[0].class_weight is None
         if discrete and unweighted and len(folds) == len(folds.rows) == (folds.owners >= 0).sum():
             self._leave_one_out(parts[0], likelihoods[0], data, folds, candidates, backend, out)
@@ -196,8 +197,7 @@ class Bayes(Learner[BayesSettings]):
                 held = np.flatnonzero(some.owners >= 0)
                 own = counts_of(parts, counted, backend, some.owners[held], len(some), held)
             training = [total - tensor for total, tensor in zip(totals, own)]
-            # Of wide rows, a fold holds out only a small share of the columns, and needs weights only for those.
-            scoring = [Terms(parts[0].kind, data.X.take(some.rows).used_columns(), data.X.width)] if wide else parts
+            scoring = [Terms(parts[0].kind, np.flatnonzero(host(own[0]).any((0, 1, 2))), data.X.width)] if wide else parts
             kept = backend.tensor(scoring[0].columns) if wide else slice(None)
             for chosen in threads.spans(len(candidates), fits):
                 tables = _tables(likelihoods, training, data.classes, candidates[chosen], kept=kept)

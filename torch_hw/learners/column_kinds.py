@@ -11,15 +11,15 @@ from torch_hw.modules.bayes import Terms
 from torch_hw.runtime.arrays import Ints
 
 BY_COLUMN = ("counts", "mixed")  # the two forms of kind "auto"
-WIDE = 1 << 12  # sparse columns, past which the empty ones are left out of the sums
+_WIDE = 1 << 12  # sparse columns, past which the empty ones are left out of the sums
 _MANY_COLUMNS, _TYPO_LEEWAY, _TRIAL_CELLS = 100, 10, 1 << 16
 
 
-def _in_use(data: Dataset) -> tuple[Ints, Dataset]:
+def in_use(data: Dataset) -> tuple[Ints, Dataset]:
     """The columns that get sums, and the data with only those."""
 
     def narrow() -> tuple[Ints, Dataset | None]:
-        if not data.X.sparse or data.X.width <= WIDE:
+        if not data.X.sparse or data.X.width <= _WIDE:
             return np.arange(data.X.width), None
         columns = data.X.used_columns() if data.X.values.size else np.zeros(1, np.int64)
         return columns, replace(data, X=data.X.select_columns(columns))
@@ -33,7 +33,7 @@ def terms(data: Dataset, kind: str) -> list[Terms]:
 
 
 def _terms(data: Dataset, kind: str) -> list[Terms]:
-    (columns, narrow), width = _in_use(data), data.X.width
+    (columns, narrow), width = in_use(data), data.X.width
     if kind in ("bernoulli", "multinomial") or (kind == "mixed" and data.X.all_ones):
         return [Terms("bernoulli" if kind == "mixed" else kind, columns, width)]
     if kind == "counts":
@@ -56,7 +56,7 @@ def _terms(data: Dataset, kind: str) -> list[Terms]:
 def widened(parts: list[Terms], X: Matrix) -> list[Terms]:
     """For counting further rows. The columns that only those use join the last part."""
     *parts, last = (Terms(part.kind, part.columns, X.width, part.centre) for part in parts)
-    if not X.sparse or X.width <= WIDE:
+    if not X.sparse or X.width <= _WIDE:
         return [*parts, last]
     taken = [column for part in parts for column in part.columns]
     columns = np.union1d(last.columns, np.setdiff1d(X.used_columns(), taken))
@@ -73,16 +73,16 @@ def without_typos(data: Dataset, kind: str) -> Dataset:
         limits = outlier_limits(data.X, whole_stats(data), leeway=_TYPO_LEEWAY)
         return None if limits is None else replace(data, X=limited(data.X, limits))
 
-    is_plain = kind != "mixed" or data.X.all_ones or _in_use(data)[1] is not data
+    is_plain = kind != "mixed" or data.X.all_ones or in_use(data)[1] is not data
     return data if is_plain else data.remember("without typos", tame) or data
 
 
 def plausible_kinds(data: Dataset) -> list[str]:
     """The likelier first."""
-    X, narrow = data.X, _in_use(data)[1]
+    X, narrow = data.X, in_use(data)[1]
     if X.all_ones or not X.values.size or (narrow is not data and X.values.min() < 0):
         return ["mixed"]
-    if narrow is not data and len(np.unique(X.indices[:WIDE][X.values[:WIDE] != 1])) > max(_MANY_COLUMNS, X.row_size):
+    if narrow is not data and len(np.unique(X.indices[:_WIDE][X.values[:_WIDE] != 1])) > max(_MANY_COLUMNS, X.row_size):
         return ["counts"]  # found with no pass over the columns, of which text has very many
     stats = whole_stats(narrow)
     real = ~(stats.is_binary | stats.is_constant)
@@ -100,7 +100,7 @@ def plausible_kinds(data: Dataset) -> list[str]:
 
 def likelier_kind(data: Dataset) -> str:
     """Where whole numbers may be counts or measurements, the second guess wins only by plainly winning a trial."""
-    kinds, narrow = plausible_kinds(data), _in_use(data)[1]
+    kinds, narrow = plausible_kinds(data), in_use(data)[1]
     if len(kinds) == 1 or len(data) < 40:
         return kinds[0]
     rows = spread_rows(np.arange(len(data)), max(300, _TRIAL_CELLS // narrow.X.width))

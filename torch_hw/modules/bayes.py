@@ -26,7 +26,8 @@ class Terms:
 
     def __init__(self, kind: str, columns: Ints, width: int, centre: Floats | None = None, rest: bool = False) -> None:
         self.kind, self.columns, self.centre, self.rest = kind, columns, centre, rest
-        self.lookup = None if len(columns) == width else column_lookup(columns, width)
+        self.has_all = len(columns) == width
+        self.lookup = None if self.has_all else column_lookup(columns, width)
         self.scaler = None if centre is None else Scaler(centre, np.ones(len(centre)))
 
     def of(self, X: Matrix) -> list[Matrix]:
@@ -124,10 +125,13 @@ def joint_scores(
     folds: Ints | None = None,
 ) -> Tensor:
     """`rows` and `folds` are those of `linear_scores`."""
-    if rows is not None and not (X.all_ones and parts[0].lookup is None and parts[0].kind != "gaussian"):
-        X, rows = X.take(rows), None  # but indicators are their own terms, and a copy adds an eighth to their search
+    if rows is not None:
+        kind = parts[0].kind
+        if parts[0].has_all and (kind == "multinomial" or (kind == "bernoulli" and X.all_ones)):
+            return backend.linear_scores(X, tables[0], rows, folds)  # the rows are their own terms
+        X = X.take(rows)
     terms = (term for part in parts for term in part.of(X))
-    first, *others = (backend.linear_scores(term, table, rows, folds) for term, table in zip(terms, tables))
+    first, *others = (backend.linear_scores(term, table, None, folds) for term, table in zip(terms, tables))
     for scores in others:
         first += scores
     return first
