@@ -11,7 +11,7 @@ from torch_hw.data.formats.libsvm import save_libsvm
 from torch_hw.data.labels import decide
 from torch_hw.data.matrix import Matrix
 from torch_hw.data.options import TableOptions
-from torch_hw.data.reading import Rows, read_like
+from torch_hw.data.reading import Batch, read_like
 from torch_hw.data.source import Source
 from torch_hw.data.table import name_finder
 from torch_hw.data.tables import column_named, labelled_rows
@@ -48,7 +48,7 @@ def stored_model(args: argparse.Namespace) -> Model:
     return model
 
 
-def read_rows(args: argparse.Namespace, model: Model, whole: bool = True, keep: Sequence[str] = ()) -> Iterator[Rows]:
+def read_rows(args: argparse.Namespace, model: Model, whole: bool = True, keep: Sequence[str] = ()) -> Iterator[Batch]:
     options = TableOptions(keep=keep, header=args.header)
     return read_like(Source(args.file, args.encoding), model.schema, model.width, model.settings.dtype, options, whole)
 
@@ -84,7 +84,7 @@ def _write(text: str) -> None:
     sys.stdout.write("\n".join(map(printable, text.split("\n"))) if sys.stdout.isatty() else text)
 
 
-def _lines(args: argparse.Namespace, model: Model, rows: Rows, done: int) -> Iterator[tuple[slice, list[str]]]:
+def _lines(args: argparse.Namespace, model: Model, rows: Batch, done: int) -> Iterator[tuple[slice, list[str]]]:
     is_csv, table = args.keep or args.scores or args.proba, rows.table
     names = csv_cells(model.label_names) if is_csv else np.array(model.label_names, object)
     cells = [table.cells(column_named(table, name, "--keep")) for name in args.keep] if table is not None else []

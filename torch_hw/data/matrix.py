@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import DTypeLike
 
-from torch_hw.data.rows import Indices, Values
+from torch_hw.data.rows import Rows
 from torch_hw.runtime import memory, threads
 from torch_hw.runtime.arrays import Floats, Ints
 from torch_hw.runtime.jit import jit
@@ -80,11 +80,10 @@ class Matrix:
         return bool(np.isnan(self.values.min(initial=0)))
 
     @property
-    def arrays(self) -> tuple[Indices, Indices, Values, int]:
-        """(indptr, indices, values, width) for a compiled loop: see `data.rows`."""
+    def arrays(self) -> Rows:
         if not self.sparse:
-            return None, None, self.values.reshape(-1), self.width
-        return self.indptr, self.indices.view(np.uint32), None if self.all_ones else self.values, self.width
+            return Rows(None, None, self.values.reshape(-1), self.width)
+        return Rows(self.indptr, self.indices.view(np.uint32), None if self.all_ones else self.values, self.width)
 
     def row_sums(self) -> np.ndarray:
         if not self.sparse:

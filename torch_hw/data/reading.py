@@ -38,7 +38,7 @@ class Training:
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class Batch:
     """Some of a later file, aligned to the training file."""
 
     X: Matrix
@@ -147,7 +147,7 @@ def read_training(
 
 def read_like(
     source: Source, schema: Schema, width: int, dtype: str, options: TableOptions = _NO_OPTIONS, whole: bool = True
-) -> Iterator[Rows]:
+) -> Iterator[Batch]:
     """The rows of a later file: `whole`, or a batch at a time. A table's labels are read if `options` name them."""
     format = guess_format(source) or schema.format
     if schema.format == "badges" and format == "table":  # names hold spaces, and may hold commas
@@ -160,14 +160,14 @@ def read_like(
                 rows, labels = tables.labelled_rows(table, label, known=schema.label_names or [])
                 table = table if len(rows) == len(table) else table.take(rows)
             X = encode(table, schema.columns, dtype) if len(table) else Matrix.dense(np.zeros((0, width)))
-            yield Rows(X, labels, table)
+            yield Batch(X, labels, table)
     elif options.keep:
         refuse(source.name, None, "--keep is for tables, and the model was not trained on one")
     elif format == "arrays":
         X, labels = read_arrays(source, dtype)
         if X.width != width:
             refuse(source.name, None, f"X has {X.width} features, and the model needs {width}")
-        yield Rows(X, labels)
+        yield Batch(X, labels)
     elif format in _TABLES or schema.columns or (format == "badges" != schema.format and width > badges.FEATURES):
         cause = f"this looks like a {format} file, but the model was trained on a {schema.format} file"
         refuse(source.name, None, cause)
@@ -175,7 +175,7 @@ def read_like(
         yield from _indexed_like(source, format, schema.base, width, dtype, whole)
 
 
-def _indexed_like(source: Source, format: str, base: int, width: int, dtype: str, whole: bool) -> Iterator[Rows]:
+def _indexed_like(source: Source, format: str, base: int, width: int, dtype: str, whole: bool) -> Iterator[Batch]:
     pieces, ignored, batch = source.pieces(held=whole), set[int](), list[Piece]()
     while True:
         # A piece is kept in hand, so that a file's last blank lines never make a batch of their own.
@@ -184,7 +184,7 @@ def _indexed_like(source: Source, format: str, base: int, width: int, dtype: str
         rows = _indexed_rows(batch, source.name, format, dtype)
         X, unseen = rows.aligned(base, width)
         ignored.update(unseen[:100].tolist())
-        yield Rows(X, rows.labels)
+        yield Batch(X, rows.labels)
         if not (batch := later):
             break
     if ignored:

@@ -8,7 +8,7 @@ import scipy.sparse as sp
 from numpy.typing import DTypeLike
 
 from torch_hw.data.matrix import Matrix
-from torch_hw.data.rows import Indices, Values, bounds, entry
+from torch_hw.data.rows import Rows, Values, bounds, entry
 from torch_hw.features.statistics import limited
 from torch_hw.runtime import memory, simd, threads
 from torch_hw.runtime.arrays import Floats, aligned_zeros
@@ -45,7 +45,7 @@ class Scaler:
             size = 2 * len(X) * X.width * np.dtype(dtype).itemsize
             memory.require(size, "the scaled rows", "use scale auto or maxabs, which keep sparse rows sparse")
             out = aligned_zeros(X.shape, dtype)
-            threads.over_range(partial(_scale, *X.arrays, self.table(X), out), len(X), out.size)
+            threads.over_range(partial(_scale, X.arrays, self.table(X), out), len(X), out.size)
             return Matrix.dense(out)
         X = X if self.limits is None else limited(X, self.limits)
         if len(shifted := np.flatnonzero(self.shift)):
@@ -68,26 +68,28 @@ def _scaled(x: Vec, table: Floats, column: int, count: int, size: Width) -> Vec:
 
 
 @inline
-def scale_row(
-    indptr: Indices, indices: Indices, values: Values, width: int, row: int, table: Floats, out: Floats
-) -> None:
-    start, stop = bounds(indptr, row, width)
-    if indices is not None:
-        for column in range(width):
-            out[column] = -table[0, column] * table[1, column]
-        for at in range(start, stop):
-            column, value = entry(indices, values, start, at)
-            simd.store(out, column, simd.cast(_scaled(simd.full(table, value, _ONE), table, column, 1, _ONE), out))
-    elif values is not None:
-        for column in range(0, width, len(_STRIP)):
-            count = min(width - column, len(_STRIP))
+def _scale_dense(values: Values, start: int, table: Floats, out: Floats) -> None:
+    if values is not None:
+        for column in range(0, len(out), len(_STRIP)):
+            count = min(len(out) - column, len(_STRIP))
             x = _scaled(simd.load_first(values, start + column, count, _STRIP), table, column, count, _STRIP)
             simd.store_first(out, column, count, simd.cast(x, out))
 
 
+@inline
+def scale_row(X: Rows, row: int, table: Floats, out: Floats) -> None:
+    start, stop = bounds(X, row)
+    if X.indices is None:
+        _scale_dense(X.values, start, table, out)
+        return
+    for column in range(X.width):
+        out[column] = -table[0, column] * table[1, column]
+    for at in range(start, stop):
+        column, value = entry(X, start, at)
+        simd.store(out, column, simd.cast(_scaled(simd.full(table, value, _ONE), table, column, 1, _ONE), out))
+
+
 @jit
-def _scale(
-    indptr: Indices, indices: Indices, values: Values, width: int, table: Floats, out: Floats, start: int, stop: int
-) -> None:
+def _scale(X: Rows, table: Floats, out: Floats, start: int, stop: int) -> None:
     for row in range(start, stop):
-        scale_row(indptr, indices, values, width, row, table, out[row])
+        scale_row(X, row, table, out[row])

@@ -7,7 +7,7 @@ import numpy as np
 
 from torch_hw.data.dataset import Dataset
 from torch_hw.data.matrix import Matrix
-from torch_hw.data.rows import Indices, Values, bounds, entry
+from torch_hw.data.rows import Rows, bounds, entry
 from torch_hw.runtime import simd, threads
 from torch_hw.runtime.arrays import Bools, Floats, Ints
 from torch_hw.runtime.errors import InputError
@@ -85,7 +85,7 @@ def column_stats(X: Matrix, rows: Ints | None = None) -> ColumnStats:
 
     def measure(span: slice) -> tuple[Floats, Floats]:
         sums, ends = np.zeros((5, X.width)), np.stack([pivot, pivot]).astype(X.values.dtype)
-        _measure(*X.arrays, rows[span], pivot, sums, ends)
+        _measure(X.arrays, rows[span], pivot, sums, ends)
         return sums, ends
 
     size = int(max(_VALUES_A_CALL, 64 * X.width) / (1 + X.row_size))
@@ -106,27 +106,25 @@ def column_stats(X: Matrix, rows: Ints | None = None) -> ColumnStats:
 
 
 @jit
-def _measure(
-    indptr: Indices, indices: Indices, values: Values, width: int, rows: Ints, pivot: Floats, sums: Floats, ends: Floats
-) -> None:
+def _measure(X: Rows, rows: Ints, pivot: Floats, sums: Floats, ends: Floats) -> None:
     stored, moved, total, squares, exponents, low, high = sums[0], sums[1], sums[2], sums[3], sums[4], ends[0], ends[1]
     for row in rows:
-        start, stop = bounds(indptr, row, width)
+        start, stop = bounds(X, row)
         for offset in range(stop - start):
-            column, x = entry(indices, values, start, start + offset)
-            column = np.uintp(column)
-            distance = x - pivot[column]
-            moved[column] += distance != 0
-            total[column] += distance
-            squares[column] += distance * distance
-            exponents[column] += np.int32(simd.float_bits(abs(distance)) >> 52)
+            column, x = entry(X, start, start + offset)
+            at = np.uintp(column)
+            distance = x - pivot[at]
+            moved[at] += distance != 0
+            total[at] += distance
+            squares[at] += distance * distance
+            exponents[at] += np.int32(simd.float_bits(abs(distance)) >> 52)
         for offset in range(stop - start):  # a loop of its own, so that both vectorise
-            column, x = entry(indices, values, start, start + offset)
-            column = np.uintp(column)
-            low[column] = x if x < low[column] else low[column]
-            high[column] = x if x > high[column] else high[column]
-            if indices is not None:
-                stored[column] += 1
+            column, x = entry(X, start, start + offset)
+            at = np.uintp(column)
+            low[at] = x if x < low[at] else low[at]
+            high[at] = x if x > high[at] else high[at]
+            if X.indices is not None:
+                stored[at] += 1
 
 
 def whole_stats(data: Dataset) -> ColumnStats:

@@ -197,7 +197,9 @@ class Bayes(Learner[BayesSettings]):
                 held = np.flatnonzero(some.owners >= 0)
                 own = counts_of(parts, counted, backend, some.owners[held], len(some), held)
             training = [total - tensor for total, tensor in zip(totals, own)]
-            scoring = [Terms(parts[0].kind, np.flatnonzero(host(own[0]).any((0, 1, 2))), data.X.width)] if wide else parts
+            scoring = (
+                [Terms(parts[0].kind, np.flatnonzero(host(own[0]).any((0, 1, 2))), data.X.width)] if wide else parts
+            )
             kept = backend.tensor(scoring[0].columns) if wide else slice(None)
             for chosen in threads.spans(len(candidates), fits):
                 tables = _tables(likelihoods, training, data.classes, candidates[chosen], kept=kept)

@@ -99,14 +99,22 @@ class Fitted(nn.Module):
         """`margins` for a matrix, which may be sparse. Whatever does not depend on the rows is done here, once."""
         raise NotImplementedError
 
-    def importances(self) -> Floats | None:
+    def importances(self) -> Floats:
         """Of the features in use, on any scale, where the tensors show them."""
-        return None
+        raise NotImplementedError
 
     def scores(self, margins: Tensor) -> Tensor:
         if self.shape.pairs:
             return vote(margins, self.shape.classes)
         return margins if self.cut is None else margins - self.cut
+
+    def widened(self, values: Floats, blank: float = 0) -> Floats:
+        """From a row for each feature in use to one for each of the user's. An intercept's row stays last."""
+        if self.input_columns is None:
+            return values
+        full = np.full((self.shape.width + len(values) - self.features, *values.shape[1:]), blank, values.dtype)
+        full[host(self.input_columns)], full[self.shape.width :] = values[: self.features], values[self.features :]
+        return full
 
     def reader(self) -> Callable[[Matrix], Matrix]:
         """From the user's rows to what `fast_margins` takes."""

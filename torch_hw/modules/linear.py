@@ -11,6 +11,7 @@ from torch_hw.runtime import memory
 from torch_hw.runtime.arrays import Floats, host
 
 _LARGEST_FULL_TABLE = 1 << 22
+_BLANKS = {"weights": 0, "input_fill": 0, "shift": 0, "factor": 1, "spread": 0}  # of a column that was not in use
 _LARGEST_OFFSET = 30  # spreads, past which rows are scored in float64
 
 
@@ -29,8 +30,7 @@ class Linear(Fitted):
         if self.input_columns is None or self.input_fill is not None or is_large:
             return super().scorer(backend)
         # Weights of zero for the unused columns save renumbering every row.
-        weights = np.zeros((self.shape.width + 1, self.shape.outputs))
-        weights[np.append(host(self.input_columns), -1)] = unscaled(host(self.weights), self.scaler)
+        weights = self.widened(unscaled(host(self.weights), self.scaler))
         return self.finished(lambda X: X, self._product(weights, backend), backend)
 
     def fast_margins(self, backend: Backend) -> Scorer:
@@ -47,19 +47,13 @@ class Linear(Fitted):
         if self.input_columns is None and not self.shape.pairs:
             return self
         memory.require(16 * self.shape.width * self.shape.classes, "weights for every column", "hash into fewer")
-        weights, columns = self.weights, self.input_columns
+        arrays = {name: host(tensor) for name, tensor in self.named_buffers() if name in _BLANKS}
         if self.shape.pairs:
-            weights = weights @ torch.from_numpy(pair_sides(self.shape.classes)).to(weights) / (self.shape.classes - 1)
-
-        def widened(values: Tensor, blank: float) -> Tensor:
-            if columns is None:
-                return values
-            return values.new_full((self.shape.width, *values.shape[1:]), blank).index_copy_(0, columns, values)
-
-        blanks = {"input_fill": 0, "shift": 0, "factor": 1, "spread": 0}
-        tensors = {name: widened(tensor, blanks[name]) for name, tensor in self.named_buffers() if name in blanks}
+            arrays["weights"] = arrays["weights"] @ pair_sides(self.shape.classes) / (self.shape.classes - 1)
+        tensors = {
+            name: torch.from_numpy(self.widened(array, _BLANKS[name])).to(self.device) for name, array in arrays.items()
+        }
         tensors |= {} if self.steps is None else {"steps": self.steps}
-        tensors["weights"] = torch.cat([widened(weights[:-1], 0), weights[-1:]])
         return Linear(self.shape._replace(pairs=False), tensors)
 
     def importances(self) -> Floats:

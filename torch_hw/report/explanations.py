@@ -8,7 +8,7 @@ import scipy.sparse as sp
 
 from torch_hw.data.labels import class_pairs, decide
 from torch_hw.data.matrix import Matrix
-from torch_hw.features.filling import learn_fill
+from torch_hw.features.filling import apply_fill, learn_fill
 from torch_hw.features.statistics import spread_rows
 from torch_hw.learners.model import Model
 from torch_hw.modules.bayes import Likelihoods
@@ -73,23 +73,14 @@ def _swapped(X: Matrix, columns: Columns, donors: Matrix, orders: Ints) -> Itera
         yield variants, rows, Matrix.from_scipy(X.take(rows).astype(np.float64).to_scipy() + changes[span])
 
 
-def _filled(model: Model, X: Matrix) -> Matrix:
-    fill = model.module.input_fill
-    if not X.has_nan or fill is None:
-        return X.in_best_layout()
-    typical = _typical(model, X)
-    values = np.where(np.isnan(X.values), typical[X.indices] if X.sparse else typical, X.values)
-    return X.with_values(values).in_best_layout()
-
-
 def _typical(model: Model, X: Matrix) -> Floats:
     """The training rows' means, with the commoner value of each indicator. Failing that, those of X."""
-    module = model.module
-    if module.input_fill is None:
-        return learn_fill(X)
-    row = np.zeros(model.width)
-    row[slice(None) if module.input_columns is None else host(module.input_columns)] = host(module.input_fill)
-    return row
+    fill = model.module.input_fill
+    return learn_fill(X) if fill is None else model.module.widened(host(fill))
+
+
+def _filled(model: Model, X: Matrix) -> Matrix:
+    return (apply_fill(X, _typical(model, X)) if model.fills and X.has_nan else X).in_best_layout()
 
 
 def permutation_importance(
@@ -165,18 +156,16 @@ def row_effects(model: Model, X: Matrix, row: int) -> dict[str, Any]:
 
 def feature_importances(model: Model) -> Floats:
     """A share for each input column, from the model alone."""
-    module, by_feature = model.module, np.zeros(model.width)
-    used = np.arange(model.width) if module.input_columns is None else host(module.input_columns)
-    if isinstance(module, Expansion):
-        shares = _moved_by_shuffling(model, module, used)
+    if isinstance(module := model.module, Expansion):
+        shares = _moved_by_shuffling(model, module)
     else:
-        by_feature[used] = module.importances()
+        by_feature = module.widened(module.importances().astype(float))
         starts = model.schema.starts if model.schema.columns else range(model.width + 1)
         shares = np.sqrt(np.diff(np.append(0, np.cumsum(by_feature**2))[starts]).clip(0))
     return shares / (shares.sum() or 1)
 
 
-def _moved_by_shuffling(model: Model, module: Expansion, used: Ints) -> Floats:
+def _moved_by_shuffling(model: Model, module: Expansion) -> Floats:
     """How far the scores of some support rows move when a column is shuffled among them."""
     if module.kernel.name == "precomputed":
         raise InputError("a precomputed kernel has no columns to weigh")
@@ -187,7 +176,8 @@ def _moved_by_shuffling(model: Model, module: Expansion, used: Ints) -> Floats:
         sizes = 1 / np.where(scaler.factor, scaler.factor, 1).astype(float)
         rows = type(scaler)(-scaler.shift / sizes, sizes).apply(rows, np.float64)
     rows = rows.to_sparse()
-    X = Matrix.csr((len(rows), model.width), rows.values, used[rows.indices], rows.indptr).in_best_layout()
+    indices = rows.indices if module.input_columns is None else host(module.input_columns)[rows.indices]
+    X = Matrix.csr((len(rows), model.width), rows.values, indices, rows.indptr).in_best_layout()
     columns, scores = Columns.of(model, X), model.host_scores(X)
     moved = np.zeros(len(columns.names))
     for variants, changed_rows, changed in _swapped(X, columns, X, visit_order(len(X), range(1), 0)[None]):

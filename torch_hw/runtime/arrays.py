@@ -1,7 +1,8 @@
 """Host arrays: their types, their alignment, and the step from a tensor."""
 
+from collections.abc import Callable
 from math import prod
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -11,6 +12,8 @@ from torch import Tensor
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
 Bools = NDArray[np.bool_]
+# Conversions for compiled loops, in which a NumPy scalar is a plain number.
+intp, float32 = cast(Callable[[object], int], np.intp), cast(Callable[[object], float], np.float32)
 NUMPY_TYPES: dict[torch.dtype, type[np.floating]] = {torch.float32: np.float32, torch.float64: np.float64}
 
 

@@ -186,22 +186,16 @@ def magnitude(_: Any, vector: Any) -> Any:
     return _emit(vector, (vector,), lambda _, b, x: _call(b, f"llvm.fabs.{_suffix(vector)}", x.type, x))
 
 
-@intrinsic
-def at_most(_: Any, vector: Any, limit: Any) -> Any:
-    def body(context: Any, builder: Any, value: Any, top: Any) -> Any:
-        top = _as_vector(context, builder, top, limit, vector)
-        return builder.select(builder.fcmp_ordered("<", value, top), value, top)
+def _limit(comparison: str, vector: Vector, limit: Any) -> Any:
+    def body(context: Any, builder: Any, value: Any, end: Any) -> Any:
+        end = _as_vector(context, builder, end, limit, vector)
+        return builder.select(builder.fcmp_ordered(comparison, value, end), value, end)
 
     return _emit(vector, (vector, limit), body)
 
 
-@intrinsic
-def at_least(_: Any, vector: Any, limit: Any) -> Any:
-    def body(context: Any, builder: Any, value: Any, bottom: Any) -> Any:
-        bottom = _as_vector(context, builder, bottom, limit, vector)
-        return builder.select(builder.fcmp_ordered(">", value, bottom), value, bottom)
-
-    return _emit(vector, (vector, limit), body)
+at_most = intrinsic(lambda _, vector, limit: _limit("<", vector, limit))
+at_least = intrinsic(lambda _, vector, limit: _limit(">", vector, limit))
 
 
 @intrinsic

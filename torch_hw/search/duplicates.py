@@ -4,7 +4,7 @@ import numpy as np
 
 from torch_hw.data.dataset import Dataset
 from torch_hw.data.matrix import Matrix
-from torch_hw.data.rows import Indices, Values, bounds, entry
+from torch_hw.data.rows import Rows, bounds, entry
 from torch_hw.features.statistics import spread_rows
 from torch_hw.runtime import simd, threads
 from torch_hw.runtime.arrays import Ints
@@ -17,15 +17,13 @@ _LABEL_BITS = np.uint64(10)
 
 
 @jit
-def _hash(
-    indptr: Indices, indices: Indices, values: Values, width: int, middle: int, hashes: Ints, first: int, last: int
-) -> None:
+def _hash(X: Rows, middle: int, hashes: Ints, first: int, last: int) -> None:
     """Of each row's columns before the `middle`, and of the others. Zeros add nothing, so layouts hash alike."""
     for row in range(first, last):
-        start, stop = bounds(indptr, row, width)
+        start, stop = bounds(X, row)
         left = both = np.uint64(0)
         for at in range(start, stop):
-            column, x = entry(indices, values, start, at)
+            column, x = entry(X, start, at)
             term = np.uint64(mix(simd.float_bits(x), column)) * np.uint64(x != 0)
             left, both = left + term * np.uint64(column < middle), both + term
         hashes[0, row], hashes[1, row] = left, both - left
@@ -57,7 +55,7 @@ def copy_groups(data: Dataset) -> Ints | None:
     X, rows = data.X, len(data)
     some = np.sort(X.take(spread_rows(np.arange(rows), 32)).to_sparse().indices)
     hashes, middle = np.empty((2, rows), np.uint64), int(some[len(some) // 2]) if len(some) else 0
-    threads.over_range(lambda first, last: _hash(*X.arrays, middle, hashes, first, last), rows, X.values.size)
+    threads.over_range(lambda first, last: _hash(X.arrays, middle, hashes, first, last), rows, X.values.size)
     whole = (hashes[0] + hashes[1]) >> _LABEL_BITS
     labelled = np.sort(whole << _LABEL_BITS | data.labels.astype(np.uint64))
     is_repeat = np.diff(labelled >> _LABEL_BITS) == 0

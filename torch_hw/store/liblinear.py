@@ -1,11 +1,8 @@
 """A linear SVM in LIBLINEAR's model format."""
 
-import numpy as np
-
 from torch_hw.learners.model import Model
 from torch_hw.modules.linear import Linear, in_user_units
 from torch_hw.runtime import files, threads
-from torch_hw.runtime.arrays import host
 from torch_hw.runtime.errors import InputError
 from torch_hw.runtime.files import PathLike
 
@@ -27,10 +24,7 @@ def export_liblinear(model: Model, path: PathLike) -> None:
         raise InputError("LIBLINEAR needs integer labels")
     if model.width > _MOST_FEATURES:
         raise InputError(f"{model.width:,} features are past the limit of {_MOST_FEATURES:,} for a LIBLINEAR file")
-    weights = np.zeros((model.width + 1, module.shape.outputs))
-    weights[slice(None) if module.input_columns is None else np.append(host(module.input_columns), -1)] = in_user_units(
-        module
-    )
+    weights = module.widened(in_user_units(module))
     # With two classes, LIBLINEAR gives a positive score to the label that is listed first.
     labels = " ".join(str(int(label)) for label in (classes[::-1] if len(classes) == 2 else classes))
     header = f"solver_type L2R_L1LOSS_SVC_DUAL\nnr_class {len(classes)}\nlabel {labels}\n"

@@ -13,11 +13,21 @@ import numpy as np
 from torch_hw.data.matrix import Matrix
 from torch_hw.data.rows import Indices
 from torch_hw.runtime import memory, simd
-from torch_hw.runtime.arrays import Ints
+from torch_hw.runtime.arrays import Ints, float32, intp
 from torch_hw.runtime.jit import inline, jit
 from torch_hw.runtime.shuffle import Key, mix, uniform
 from torch_hw.trees.binning import Bins, make_bins
-from torch_hw.trees.nodes import ENTROPY_UNIT, LEFT, ROOT, Growth, Nodes, draw_sample, make_leaf, make_split, random_threshold
+from torch_hw.trees.nodes import (
+    ENTROPY_UNIT,
+    LEFT,
+    ROOT,
+    Growth,
+    Nodes,
+    draw_sample,
+    make_leaf,
+    make_split,
+    random_threshold,
+)
 
 _NODE, _START, _STOP, _DEPTH, _LIST_START, _LIST_STOP, _KEY = range(7)  # columns of the stack
 _AHEAD = 12  # rows between a prefetch and its use
@@ -103,10 +113,10 @@ def _best_split(
         if cost <= least and inside < size and (cost < least or mix(~tree_key, run) < mix(~tree_key, best_run)):
             best, least, best_run = at, cost, run
     if best < 0:
-        return best, least, np.float32(0)  # type: ignore[return-value]
+        return best, least, float32(0)
     low, high = _gap(bins, scratch, best, frame[_LIST_STOP])
-    middle = np.float32(low / 2 + high / 2)
-    return best, least, middle if middle < high else low  # type: ignore[return-value]
+    middle = float32(low / 2 + high / 2)
+    return best, least, middle if middle < high else low
 
 
 @inline
@@ -114,8 +124,8 @@ def _gap(bins: Bins, scratch: _Scratch, at: int, list_stop: int) -> tuple[float,
     """The values between the prefix that ends at entry `at` and the node's next bin in that run, or zero."""
     code, following = scratch.list_bins[at], scratch.list_bins[min(at + 1, list_stop - 1)]
     near = bins.inner[code]
-    far = bins.outer[following] if following != code and bins.runs[following] == bins.runs[code] else np.float32(0)
-    return (-near, -far) if bins.runs[code] & 1 else (far, near)  # type: ignore[return-value]
+    far = bins.outer[following] if following != code and bins.runs[following] == bins.runs[code] else float32(0)
+    return (-near, -far) if bins.runs[code] & 1 else (far, near)
 
 
 @inline
@@ -195,7 +205,7 @@ def _random_split(bins: Bins, classes: Classes, entropies: Ints, share: float, s
     if best >= 0:
         low, high = _gap(bins, scratch, best, frame[_LIST_STOP])
         best_threshold = best_threshold if low <= best_threshold < high else low
-    return best, least, np.float32(best_threshold)  # type: ignore[return-value]
+    return best, least, float32(best_threshold)
 
 
 @inline
@@ -322,7 +332,7 @@ def _share_totals(bins: Bins, classes: Classes, scratch: _Scratch, top: int, bes
     if not smaller:
         for label in range(k):
             totals[top, label], totals[top + 1, label] = totals[top + 1, label], totals[top, label]
-    return np.intp(scratch.list_bins[first]), smaller  # type: ignore[return-value]
+    return intp(scratch.list_bins[first]), smaller
 
 
 @jit
@@ -345,7 +355,7 @@ def _grow(
             if best < 0:
                 top -= 1
                 continue
-            last = np.intp(scratch.list_bins[best])
+            last = intp(scratch.list_bins[best])
             make_split(node, bins.runs[last] >> 1, threshold, used, cost, totals[top], growth, nodes)
 
             first, prefix_is_small = _share_totals(bins, classes, scratch, top, best)

@@ -10,7 +10,7 @@ import numpy as np
 
 from torch_hw.data.matrix import Matrix
 from torch_hw.runtime import simd
-from torch_hw.runtime.arrays import Floats, Ints, aligned_zeros
+from torch_hw.runtime.arrays import Floats, Ints, aligned_zeros, intp
 from torch_hw.runtime.jit import inline, jit
 from torch_hw.runtime.shuffle import Key, mix, uniform
 from torch_hw.runtime.simd import Width
@@ -81,7 +81,7 @@ def _draw_thresholds(X: Floats, width: int, share: float, key: Key, scratch: _Sc
         chance = uniform(key, column)
         scratch.tried[np.uintp(count)], scratch.chances[np.uintp(count)] = column, chance
         count += chance <= share
-        least, fallback = (chance, np.intp(column)) if chance < least else (least, fallback)  # type: ignore[assignment]
+        least, fallback = (chance, intp(column)) if chance < least else (least, fallback)
     if varying and not count:
         scratch.tried[0], scratch.chances[0], count = fallback, least, 1
     for at, column in enumerate(scratch.tried[:count]):
@@ -116,12 +116,12 @@ def _best_column(
     for at, column in enumerate(scratch.tried[:tried]):
         above = cost = 0
         for label in scratch.present[:classes]:
-            count = np.intp(scratch.above[label, column])
-            above += count  # type: ignore[assignment]
+            count = intp(scratch.above[label, column])
+            above += count
             cost -= entropies[np.uintp(count)] + entropies[np.uintp(totals[label] - count)]
         cost += entropies[np.uintp(above)] + entropies[np.uintp(size - above)]
         if (cost < least) | ((cost == least) & (scratch.chances[at] < best_chance)):
-            best, least, best_chance = np.intp(column), cost, scratch.chances[at]  # type: ignore[assignment]
+            best, least, best_chance = intp(column), cost, scratch.chances[at]
     return best, least
 
 

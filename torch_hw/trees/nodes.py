@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from torch_hw.data.rows import Values
-from torch_hw.runtime.arrays import Floats, Ints
+from torch_hw.runtime.arrays import Floats, Ints, float32
 from torch_hw.runtime.jit import inline, jit
 from torch_hw.runtime.shuffle import TREE_STREAM, Key, below, mix, uniform
 
@@ -55,8 +55,8 @@ def draw_sample(seed: int, tree: int, rows: int, kept: Values, sample: Ints) -> 
 def random_threshold(chance: float, low: float, high: float) -> float:
     """In low..high, from the later digits of the draw that chose the feature."""
     fraction = chance * 4096 - np.floor(chance * 4096)
-    threshold = np.float32(low + fraction * (np.float64(high) - low))
-    return threshold if threshold < high else np.float32(low)  # type: ignore[return-value]
+    threshold = float32(low + fraction * (np.float64(high) - low))
+    return threshold if threshold < high else float32(low)
 
 
 @inline

@@ -20,13 +20,13 @@ from torch_hw.backends.cpu.tile import (
     tile_at,
     update_of,
     visit,
-    weight_of,
 )
 from torch_hw.backends.gram import Gram
 from torch_hw.backends.lanes import Expansions, Lanes, Schedule
+from torch_hw.data.rows import value_or_one
 from torch_hw.features.kernels import Finish
 from torch_hw.runtime import simd, threads
-from torch_hw.runtime.arrays import Bools, Floats, Ints, aligned_zeros
+from torch_hw.runtime.arrays import Bools, Floats, Ints, aligned_zeros, intp
 from torch_hw.runtime.context import Runtime
 from torch_hw.runtime.jit import inline, jit
 from torch_hw.runtime.simd import Width
@@ -136,7 +136,7 @@ def _finish_later(base: Floats, places: Ints, j: int, share: _Lanes, size: Width
 
 @inline
 def _list_steps(places: Ints, before: int, share: _Lanes, width: int) -> int:
-    (lanes, rows), vectors, moved = share.scores.shape, share.tiles.vectors, np.int64(0)
+    (lanes, rows), vectors, moved = share.scores.shape, share.tiles.vectors, intp(0)
     for j in range(len(places)):
         if share.known[j]:
             share.moved[moved] = places[j]
@@ -146,7 +146,7 @@ def _list_steps(places: Ints, before: int, share: _Lanes, width: int) -> int:
                 if share.updates.size:
                     share.updates[lane, (before + j) // rows] += step != 0
             moved += 1
-    return moved  # type: ignore[return-value]
+    return moved
 
 
 @jit
@@ -167,7 +167,7 @@ def _scan(
                 vectors[np.uintp(rows + j), lane] = scores[np.uintp(at * width + min(lane, count - 1)), order[j]]
         for j in range(len(order)):
             row, margins = order[j], simd.load(vectors, (rows + j) * width, lanes)
-            weight = weight_of(row_weights, row)
+            weight = value_or_one(row_weights, row)
             moves, step, lag = visit(margins, labels[row], owners[row], weight, tile, update, lanes)
             simd.store(vectors, (rows + j) * width, step)
             if not moves:
@@ -197,4 +197,4 @@ def _sweep(
     for start in range(0, len(order), BATCH):
         block = order[start : start + BATCH]
         moved = _scan(base, block, block, before + start, share, update, lanes, size)
-        add_finished(base, share.moved[:moved], share.steps, share.kernel, share.scores, np.int64(0), scratch, size)  # type: ignore[arg-type]
+        add_finished(base, share.moved[:moved], share.steps, share.kernel, share.scores, intp(0), scratch, size)

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch_hw.backends.cpu.kernel_rows import store_some, strip
 from torch_hw.backends.points import CACHED_VALUES, SPARSEST_DENSE, Block, Points
 from torch_hw.data.matrix import Matrix
-from torch_hw.data.rows import Indices, Values, bounds, entry
+from torch_hw.data.rows import Rows, bounds, entry
 from torch_hw.runtime import simd, threads
 from torch_hw.runtime.arrays import Floats, Ints, aligned_zeros
 from torch_hw.runtime.jit import jit
@@ -67,7 +67,7 @@ class IndexedPoints(Points):
         rows: Matrix = block.rows
         for first in range(span.start, span.stop, self.run):
             last = min(first + self.run, span.stop)
-            _products(*rows.arrays, block.norms, self.index, first, last, base, span.start, spare, self.strip)
+            _products(rows.arrays, block.norms, self.index, first, last, base, span.start, spare, self.strip)
         if self.precision == narrow:
             return torch.from_numpy(base)
         if out is None:
@@ -78,10 +78,7 @@ class IndexedPoints(Points):
 
 @jit
 def _products(
-    indptr: Indices,
-    indices: Indices,
-    values: Values,
-    width: int,
+    X: Rows,
     offsets: Floats,
     index: _ColumnIndex,
     first: int,
@@ -95,10 +92,10 @@ def _products(
     starts, factors = spare
     stride = index.table.shape[1]
     for row in range(len(offsets)):
-        start, stop = bounds(indptr, row, width)
+        start, stop = bounds(X, row)
         frequent = 0
         for at in range(start, stop):
-            column, x = entry(indices, values, start, at)
+            column, x = entry(X, start, at)
             starts[frequent], factors[frequent] = index.slots[column] * stride, x
             frequent += index.slots[column] >= 0
         for point in range(first, last, len(size)):
@@ -107,7 +104,7 @@ def _products(
                 sums = simd.fma(factors[at], simd.load(index.table, starts[at] + point, size), sums)
             store_some(out, row * out.shape[1] + point - origin, last - point, sums, size)
         for at in range(start, stop if frequent < stop - start else start):
-            column, x = entry(indices, values, start, at)
+            column, x = entry(X, start, at)
             low, end = index.indptr[column], index.indptr[column + 1]
             high = end if first else low
             while low < high:

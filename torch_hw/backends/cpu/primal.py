@@ -87,7 +87,7 @@ class _Sweep:
         size = min(MOST_VISITS_A_CALL, int(_NANOSECONDS_A_CALL / self.cost / (span.stop - span.start)))
         for piece in threads.spans(len(order), size):
             chosen = np.empty(piece.stop - piece.start + 1 if len(self.pairs) else 0, np.uint32)
-            sweeps.run(*self.rows, order[piece], *job, chosen, span.start, span.stop)  # type: ignore[arg-type]
+            sweeps.run(self.rows, order[piece], *job, chosen, span.start, span.stop)
             runtime.advance((piece.stop - piece.start) / len(order) * self.cost * (span.stop - span.start))
 
 

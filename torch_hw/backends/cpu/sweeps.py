@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from torch_hw.backends.cpu.tile import FOLD, Tiles, Update, count_ticks, shared_fold, tile_at, visit, weight_of
-from torch_hw.data.rows import Indices, Values, bounds, entry, prefetch
+from torch_hw.backends.cpu.tile import FOLD, Tiles, Update, count_ticks, shared_fold, tile_at, visit
+from torch_hw.data.rows import Indices, Rows, Values, bounds, entry, prefetch, value_or_one
 from torch_hw.features.scaler import scale_row
 from torch_hw.runtime import simd
-from torch_hw.runtime.arrays import Floats, Ints
+from torch_hw.runtime.arrays import Floats, Ints, intp
 from torch_hw.runtime.jit import inline, jit
 from torch_hw.runtime.simd import Vec, Width
 
@@ -35,8 +35,8 @@ class Stage(NamedTuple):
 
 
 @inline
-def _row_product(values: Floats, start: int, features: int, vector: Floats, coming: int, size: Width) -> Vec:
-    whole = features // len(size) * len(size)
+def _row_product(X: Rows, start: int, vector: Floats, coming: int, size: Width) -> Vec:
+    values, features, whole = X.values, X.width, X.width // len(size) * len(size)
     sums = simd.load_first(values, start + whole, features - whole, size) * simd.load(vector, whole, size)
     for at in range(0, whole, len(size)):
         simd.prefetch(values, coming + at)
@@ -46,8 +46,8 @@ def _row_product(values: Floats, start: int, features: int, vector: Floats, comi
 
 
 @inline
-def _add_row(values: Floats, start: int, features: int, vector: Floats, step: float, size: Width) -> None:
-    whole = features // len(size) * len(size)
+def _add_row(X: Rows, start: int, vector: Floats, step: float, size: Width) -> None:
+    values, features, whole = X.values, X.width, X.width // len(size) * len(size)
     for at in range(0, whole, len(size)):
         simd.store(vector, at, simd.fma(step, simd.load(values, start + at, size), simd.load(vector, at, size)))
     x = simd.load_first(values, start + whole, features - whole, size)
@@ -55,73 +55,62 @@ def _add_row(values: Floats, start: int, features: int, vector: Floats, step: fl
 
 
 @inline
-def _add_across(
-    indices: Indices, values: Values, start: int, stop: int, vectors: Floats, step: Vec, lanes: Width
-) -> None:
+def _add_across(X: Rows, start: int, stop: int, vectors: Floats, step: Vec, lanes: Width) -> None:
     for at in range(start, stop):
-        column, x = entry(indices, values, start, at)
+        column, x = entry(X, start, at)
         simd.store(vectors, column * len(lanes), simd.fma(x, step, simd.load(vectors, column * len(lanes), lanes)))
 
 
 @jit
 def _by_rows(
-    indptr: Indices,
-    indices: Indices,
-    values: Values,
-    features: int,
-    order: Ints,
-    known: Labels,
-    tile: Tiles,
-    update: Update,
-    lanes: Width,
-    along: Width | None,
+    X: Rows, order: Ints, known: Labels, tile: Tiles, update: Update, lanes: Width, along: Width | None
 ) -> None:
     """One row at a time. `along` is None, or the width at which to run along the row."""
     (labels, owners, row_weights), vectors, state = known, tile.vectors, tile.state
     count, skipped, last = len(lanes), shared_fold(state), len(order) - 1
-    scattered = indices is not None and vectors.size * vectors.itemsize > _CACHED_BYTES
+    scattered = X.indices is not None and vectors.size * vectors.itemsize > _CACHED_BYTES
     for turn in range(len(order)):
-        later = np.intp(order[np.uintp(min(turn + 2 * _AHEAD, last))])
-        prefetch(indptr, later)
+        later = intp(order[np.uintp(min(turn + 2 * _AHEAD, last))])
+        prefetch(X.indptr, later)
         prefetch(labels, later)
         prefetch(owners, later)
         prefetch(row_weights, later)
-        coming, coming_stop = bounds(indptr, order[np.uintp(min(turn + _AHEAD, last))], features)
-        prefetch(indices, coming)
-        prefetch(indices, coming_stop - 1)
-        prefetch(values, coming)
-        prefetch(values, coming_stop - 1)
+        coming, coming_stop = bounds(X, order[np.uintp(min(turn + _AHEAD, last))])
+        prefetch(X.indices, coming)
+        prefetch(X.indices, coming_stop - 1)
+        prefetch(X.values, coming)
+        prefetch(X.values, coming_stop - 1)
         if scattered:
             for at in range(coming + 16, coming_stop, 16):
-                prefetch(indices, at)
-                prefetch(values, at)
-            start, stop = bounds(indptr, order[np.uintp(min(turn + 2, last))], features)
+                prefetch(X.indices, at)
+                prefetch(X.values, at)
+            start, stop = bounds(X, order[np.uintp(min(turn + 2, last))])
             for at in range(start, stop):
                 for line in range(0, count, 16):
-                    simd.prefetch(vectors, entry(indices, values, start, at)[0] * count + line)
+                    simd.prefetch(vectors, entry(X, start, at)[0] * count + line)
 
         row = order[np.uintp(turn)]
         if owners[row] == skipped:
             continue
-        start, stop = bounds(indptr, row, features)
+        start, stop = bounds(X, row)
         sums = simd.full(state, 0, lanes)
         if along is None:
             for at in range(start, stop):
-                column, x = entry(indices, values, start, at)
+                column, x = entry(X, start, at)
                 sums = simd.fma(x, simd.load(vectors, column * count, lanes), sums)
         else:
-            sums = sums + _row_product(values, start, features, vectors, coming, along)  # type: ignore[arg-type]
-        moves, step, lag = visit(sums, labels[row], owners[row], weight_of(row_weights, row), tile, update, lanes)
+            sums = sums + _row_product(X, start, vectors, coming, along)
+        moves, step, lag = visit(sums, labels[row], owners[row], value_or_one(row_weights, row), tile, update, lanes)
         if not (moves | (stop - start <= _SHORT_ROW)):
             continue
         if along is None:
-            _add_across(indices, values, start, stop, vectors, step, lanes)
+            _add_across(X, start, stop, vectors, step, lanes)
             if update.averages:
-                _add_across(indices, values, start, stop, tile.lags, lag, lanes)
+                _add_across(X, start, stop, tile.lags, lag, lanes)
         else:
-            _add_row(values, start, features, vectors, simd.total(step), along)  # type: ignore[arg-type]
+            _add_row(X, start, vectors, simd.total(step), along)
             if update.averages:
-                _add_row(values, start, features, tile.lags, simd.total(lag), along)  # type: ignore[arg-type]
+                _add_row(X, start, tile.lags, simd.total(lag), along)
 
 
 @inline
@@ -211,7 +200,7 @@ def _by_eights(
             moves, step, lag, row = False, zero, zero, rows[j]
             if j < size:
                 sums = simd.load(vectors, (features + j) * count, lanes)
-                weight = weight_of(row_weights, row)
+                weight = value_or_one(row_weights, row)
                 moves, step, lag = visit(sums, labels[row], owners[row], weight, tile, update, lanes)
             simd.store(vectors, (features + j) * count, step)
             if update.averages:
@@ -234,22 +223,12 @@ def _by_eights(
 
 @inline
 def _sweep(
-    indptr: Indices,
-    indices: Indices,
-    values: Values,
-    features: int,
-    order: Ints,
-    known: Labels,
-    tile: Tiles,
-    update: Update,
-    lanes: Width,
-    along: Width | None,
-    eights: Indices,
+    X: Rows, order: Ints, known: Labels, tile: Tiles, update: Update, lanes: Width, along: Width | None, eights: Indices
 ) -> None:
     if eights is None:
-        _by_rows(indptr, indices, values, features, order, known, tile, update, lanes, along)
+        _by_rows(X, order, known, tile, update, lanes, along)
     else:
-        _by_eights(values, features, order, known, tile, update, lanes, eights)  # type: ignore[arg-type]
+        _by_eights(X.values, X.width, order, known, tile, update, lanes, eights)  # type: ignore[arg-type]
 
 
 @inline
@@ -260,10 +239,7 @@ def _set_weight(staged: Values, at: int, weight: float) -> None:
 
 @jit
 def run(
-    indptr: Indices,
-    indices: Indices,
-    values: Values,
-    features: int,
+    X: Rows,
     order: Ints,
     known: Labels,
     tiles: Tiles,
@@ -290,20 +266,22 @@ def run(
                 count += (labels[row] == one) | (labels[row] == other)
             visits = chosen[:count]
         if stage is None:
-            _sweep(indptr, indices, values, features, visits, known, tile, update, lanes, along, eights)
+            _sweep(X, visits, known, tile, update, lanes, along, eights)
         else:
             fold, count = int(tile.state[FOLD, 0]), 0
             for turn, row in enumerate(visits):
                 coming = int(visits[np.uintp(min(turn + 4 * _AHEAD, len(visits) - 1))])
-                prefetch(values, bounds(indptr, coming, features)[0])
+                prefetch(X.values, bounds(X, coming)[0])
                 prefetch(labels, coming)
                 prefetch(owners, coming)
                 if owners[row] != fold:
-                    scale_row(indptr, indices, values, features, row, stage.scaling[fold], stage.rows[count])
+                    scale_row(X, row, stage.scaling[fold], stage.rows[count])
                     stage.labels[0][count] = labels[row]
-                    _set_weight(stage.labels[2], count, weight_of(row_weights, row))
+                    _set_weight(stage.labels[2], count, value_or_one(row_weights, row))
                     count += 1
                 if count == len(stage.order) or turn == len(visits) - 1:
                     staged = stage.order[:count]
-                    _sweep(None, None, stage.flat, features, staged, stage.labels, tile, update, lanes, along, eights)
+                    _sweep(
+                        Rows(None, None, stage.flat, X.width), staged, stage.labels, tile, update, lanes, along, eights
+                    )
                     count = 0

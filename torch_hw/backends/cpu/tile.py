@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 
 from torch_hw.backends.lanes import Lanes, LaneTable, Rule, Schedule
-from torch_hw.data.rows import Values
 from torch_hw.runtime import simd
 from torch_hw.runtime.arrays import Floats, Ints
 from torch_hw.runtime.context import Runtime
@@ -96,11 +95,6 @@ def count_ticks(state: Floats, counts: Floats) -> None:
 def shared_fold(state: Floats) -> float:
     """The owner of the rows that every lane of the tile skips, or NaN."""
     return state[FOLD, 0] if state[FOLD, 0] == state[FOLD, state.shape[1] - 1] else np.nan
-
-
-@inline
-def weight_of(row_weights: Values, row: int) -> float:
-    return np.float32(1) if row_weights is None else row_weights[row]  # type: ignore[return-value]
 
 
 @jit

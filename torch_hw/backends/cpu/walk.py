@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from torch_hw.data.matrix import Matrix
-from torch_hw.data.rows import Indices, Values, bounds, entry
+from torch_hw.data.rows import Rows, bounds, entry
 from torch_hw.runtime import threads
 from torch_hw.runtime.arrays import Floats, Ints
 from torch_hw.runtime.jit import inline, jit
@@ -25,43 +25,29 @@ def votes(forest: Forest, X: Matrix, depths: Sequence[int]) -> Ints:
     def walk(start: int, stop: int) -> None:
         walkers = max(1, min(most, stop - start))
         dense, spare = np.zeros(walkers * X.width, np.float32), np.empty((3, walkers), np.uint32)
-        _walk(*X.arrays, trees, levels, out, dense, spare, start, stop)
+        _walk(X.arrays, trees, levels, out, dense, spare, start, stop)
 
     threads.over_range(walk, len(X), 2 * out[0].size * min(depths[-1], 20))
     return out
 
 
 @inline
-def _lay_out(
-    indptr: Indices, indices: Indices, values: Values, width: int, first: int, count: int, dense: Floats, keep: int
-) -> None:
+def _lay_out(X: Rows, first: int, count: int, dense: Floats, keep: int) -> None:
     """Write `count` rows to `dense`, or with `keep` 0 wipe them from it."""
     for walker in range(count):
-        start, stop = bounds(indptr, first + walker, width)
+        start, stop = bounds(X, first + walker)
         for at in range(start, stop):
-            column, x = entry(indices, values, start, at)
-            dense[np.uintp(walker * width + column)] = x * keep
+            column, x = entry(X, start, at)
+            dense[np.uintp(walker * X.width + column)] = x * keep
 
 
 @jit
-def _walk(
-    indptr: Indices,
-    indices: Indices,
-    values: Values,
-    width: int,
-    trees: Arrays,
-    depths: Ints,
-    votes: Ints,
-    dense: Floats,
-    spare: Ints,
-    start: int,
-    stop: int,
-) -> None:
+def _walk(X: Rows, trees: Arrays, depths: Ints, votes: Ints, dense: Floats, spare: Ints, start: int, stop: int) -> None:
     roots, features, thresholds, children, node_votes = trees
     walkers, nodes, reached = spare[0], spare[1], spare[2]  # the rows still walking, their nodes, and every row's
     for first in range(start, stop, len(nodes)):
         count = min(len(nodes), stop - first)
-        _lay_out(indptr, indices, values, width, first, count, dense, 1)
+        _lay_out(X, first, count, dense, 1)
         for tree in range(len(roots)):
             for at in range(count):
                 walkers[at], nodes[at] = at, roots[tree]
@@ -74,13 +60,13 @@ def _walk(
                     for _ in range(levels):
                         for at in range(left):
                             node = nodes[at]
-                            above = dense[np.uintp(walkers[at] * width + features[node])] > thresholds[node]
+                            above = dense[np.uintp(walkers[at] * X.width + features[node])] > thresholds[node]
                             nodes[at] = children[node] + above
                     for at in range(left):
                         reached[walkers[at]] = nodes[at]
                 for at in range(count):
                     votes[reading, np.uintp(first + at), tree] = node_votes[reached[at]]
-        _lay_out(indptr, indices, values, width, first, count, dense, 0)
+        _lay_out(X, first, count, dense, 0)
 
 
 @inline

@@ -1,10 +1,10 @@
 """The compiled scanner behind the libSVM reader. Its text must end in a line break, which stops every loop."""
 
 from functools import cache
-from typing import Any
 
 import numpy as np
 
+from torch_hw.runtime.arrays import Floats, Ints, intp
 from torch_hw.runtime.jit import inline, jit
 from torch_hw.runtime.simd import exact_fma
 
@@ -29,8 +29,8 @@ def powers_of_ten() -> np.ndarray:
 
 
 @inline
-def _byte(text: Any, at: int) -> int:
-    return np.int64(text[np.uintp(at)])  # type: ignore[return-value]
+def _byte(text: Ints, at: int) -> int:
+    return intp(text[np.uintp(at)])
 
 
 @inline
@@ -49,14 +49,14 @@ def _is_digit(byte: int) -> bool:
 
 
 @inline
-def _skip_blanks(text: Any, at: int) -> int:
+def _skip_blanks(text: Ints, at: int) -> int:
     while _is_blank(_byte(text, at)):
         at += 1
     return at
 
 
 @inline
-def _integer(text: Any, at: int) -> tuple[int, int]:
+def _integer(text: Ints, at: int) -> tuple[int, int]:
     """The digits from `at` on, capped at LARGEST_INDEX, and where they end."""
     number = 0
     while _is_digit(_byte(text, at)):
@@ -66,7 +66,7 @@ def _integer(text: Any, at: int) -> tuple[int, int]:
 
 
 @inline
-def _decimal(text: Any, at: int, powers: Any) -> tuple[float, int]:
+def _decimal(text: Ints, at: int, powers: Floats) -> tuple[float, int]:
     """The number from `at` on, NaN if there is none, and where it ends."""
     sign = -1.0 if _byte(text, at) == _MINUS else 1.0
     at += (_byte(text, at) == _MINUS) | (_byte(text, at) == _PLUS)
@@ -104,7 +104,7 @@ def _decimal(text: Any, at: int, powers: Any) -> tuple[float, int]:
 
 
 @jit
-def scan(text: Any, powers: Any, rows: Any, indices: Any, values: Any) -> tuple[int, int, int, bool]:
+def scan(text: Ints, powers: Floats, rows: Ints, indices: Ints, values: Floats) -> tuple[int, int, int, bool]:
     """Fill `indices`, `values` and, for each row, (label start, label end, label hash, entries so far).
 
     Returns (fault, its offset, rows read, whether every row's indices rise).
