@@ -136,6 +136,17 @@ def test_empty_columns_of_wide_rows_still_take_smoothing(path, kind, cv):
     np.testing.assert_allclose(ours.cv_results_["mean_test_score"], theirs.cv_results_["mean_test_score"])
 
 
+@pytest.mark.parametrize("kind", ["bernoulli", "multinomial"])
+@pytest.mark.parametrize("rows", [60, 1500])
+def test_wide_folds_with_few_or_most_of_the_columns_are_scikit_learns(path, kind, rows):
+    rng = np.random.default_rng(0)
+    X = sp.csr_matrix(np.pad(rng.poisson(0.03, (rows, 500)), ((0, 0), (0, 4000))))
+    y, grid = rng.integers(3, size=rows), {"alpha": [0.013, 0.71]}
+    ours = GridSearch(NaiveBayes(kind, dtype="float64", **path), grid, KFold(3)).fit(X, y)
+    theirs = GridSearchCV(peer(kind), grid, cv=KFold(3)).fit(X, y)
+    np.testing.assert_allclose(ours.cv_results_["mean_test_score"], theirs.cv_results_["mean_test_score"])
+
+
 def test_auto_tells_wide_counts_from_a_table_with_many_categories():
     rng, y = np.random.default_rng(0), np.arange(400) % 2
     counts = sp.random(400, 5000, 0.004, "csr", random_state=rng, data_rvs=lambda size: rng.integers(1, 4, size))

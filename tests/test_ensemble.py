@@ -2,6 +2,7 @@ import numpy as np
 import oracles
 import pytest
 import scipy.sparse as sp
+import torch
 from hypothesis import assume, given
 from hypothesis import strategies as st
 from samples import blobs, indicators, numpy
@@ -152,3 +153,20 @@ def test_the_votes_have_names():
     X, y = blobs(classes=3)
     votes = TreeEnsembleSVM(2).set_output(transform="pandas").fit_transform(X, np.array(list("abc"))[y])
     assert votes.columns.tolist() == [f"tree{tree}={label}" for tree in range(2) for label in "abc"]
+
+
+@pytest.mark.parametrize("classes", [2, 5])
+def test_passing_over_rare_words_changes_no_tree(classes):
+    rng = np.random.default_rng(classes)
+    X = rng.random((300, 150)) < 1 / (6 + np.arange(150))
+    y = np.minimum(classes - 1, X[:, :12].sum(1))
+    fast, literal = (TreeEnsembleSVM(2, 10, epochs=1, backend=name).fit(X, y) for name in ("auto", "reference"))
+    np.testing.assert_array_equal(fast.transform(X), literal.transform(X))
+
+
+def test_many_rows_walk_deep_trees_as_the_module_does():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(9000, 30)).astype(np.float32), rng.integers(2, size=9000)
+    model = TreeEnsembleSVM(3, epochs=1).fit(X[:2000], y[:2000])
+    assert model.trees_.levels(40) > 16
+    np.testing.assert_array_equal(model.transform(X), 2 * model.trees_.vote(torch.from_numpy(X), 40).numpy() - 1)

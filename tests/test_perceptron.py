@@ -114,6 +114,14 @@ def test_near_points_far_from_the_origin(path, width):
     assert 1 - model.decision_function(X)[0] == pytest.approx(0.3679, abs=1e-4)
 
 
+@pytest.mark.parametrize("scale", ["auto", "none", "standard", "maxabs"])
+@pytest.mark.parametrize("offset", [1e7, -1e12])
+def test_rbf_sees_past_an_offset_under_every_scaling(scale, offset):
+    X = np.random.default_rng(0).normal(size=(300, 1))
+    y = abs(X[:, 0]) > 0.7
+    assert KernelPerceptron(scale=scale).fit(X + offset, y).score(X + offset, y) > 0.95
+
+
 def test_overflow_is_an_error(path):
     with pytest.raises(ValueError, match="lower gamma or degree"):
         KernelPerceptron("poly", gamma=1e6, degree=20, **path).fit(*blobs())

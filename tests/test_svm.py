@@ -59,6 +59,12 @@ def test_averages_pairs_and_scaling_by_fold(any_path, staged, pairs, epochs):
     assert_lanes_match(X, y, epochs == 2, PAIRS, 2, epochs, any_path, True, True, pairs, staged)
 
 
+@pytest.mark.parametrize("staged", [False, True])
+def test_each_pair_of_many_classes_sees_its_own_rows(staged):
+    X, y = blobs(130, 3, 21)
+    assert_lanes_match(X, y, False, PAIRS[-1:], 2, 2, {"device": "cpu"}, True, True, True, staged)
+
+
 @pytest.mark.parametrize("sparse", [False, True])
 @pytest.mark.parametrize(("features", "classes"), [(5, 3), (131, 2)])
 def test_every_lane_is_the_four_lines(any_path, sparse, features, classes):

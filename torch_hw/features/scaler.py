@@ -1,7 +1,7 @@
 """A learned scaling of columns: x becomes (x - shift) * factor, in training after outliers are limited."""
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import scipy.sparse as sp
@@ -31,10 +31,14 @@ class Scaler:
     def identity(cls, width: int, dtype: DTypeLike) -> "Scaler":
         return cls(np.zeros(width, dtype), np.ones(width, dtype))
 
+    @cached_property
+    def _table(self) -> Floats:
+        limits = np.repeat([[-np.inf], [np.inf]], len(self.shift), 1) if self.limits is None else self.limits
+        return np.array([self.shift, self.factor, *limits], self.shift.dtype)
+
     def table(self, X: Matrix) -> Floats:
         """For `scale_row`: [4, columns], and no narrower than the rows."""
-        limits = np.repeat([[-np.inf], [np.inf]], len(self.shift), 1) if self.limits is None else self.limits
-        return np.array([self.shift, self.factor, *limits], np.result_type(self.shift, X.values))
+        return self._table.astype(np.promote_types(self.shift.dtype, X.values.dtype), copy=False)
 
     def makes_dense(self, X: Matrix) -> bool:
         return not X.sparse or int(np.count_nonzero(self.shift)) > _MOST_SHIFTED * X.width

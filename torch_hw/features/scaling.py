@@ -30,7 +30,7 @@ class Scaling(NamedTuple):
     mode: str
     dtype: str
     centre: bool = True  # whether "auto" may shift columns
-    keep_sparse: bool = False  # whether columns of mostly zeros stay unshifted, where no shift changes the model
+    shift_is_free: bool = False  # whether no shift changes the model, so that one is taken only where it helps
     open_ended: bool = False  # whether more rows will come, in which a constant column may vary
 
 
@@ -99,28 +99,36 @@ def scaled_deviations(data: Dataset, scaling: Scaling) -> tuple[Scaler | None, F
 def _learn(data: Dataset, scaling: Scaling, stats: ColumnStats, rows: Ints | None) -> Learned:
     if needs_none(data, scaling.mode):
         return Learned(None, stats)
-    limits, zeros = None, np.zeros(data.X.width)
+    limits = None
     if scaling.mode == "standard":
         shift, size = stats.mean, np.where(stats.is_constant, 1, np.sqrt(stats.variance))
     elif scaling.mode == "maxabs":
-        shift, size = zeros, np.maximum(-stats.low, stats.high)
+        shift, size = _offsets(stats) * scaling.shift_is_free, np.maximum(-stats.low, stats.high)
     elif scaling.mode == OFFSETS:
-        far = abs(stats.pivot) > _FAR_OFFSET * stats.typical
-        shift = np.where(far & (stats.pivot != 1), stats.pivot, 0)
-        size = np.where(far & stats.is_constant & (stats.moved > 0), np.inf, 1)
+        shift = _offsets(stats)
+        size = np.where((stats.pivot != 0) & stats.is_constant & (stats.moved > 0), np.inf, 1)
     else:
         if (limits := outlier_limits(data.X, stats, rows)) is not None:
             stats = limited_stats(data.X, stats, limits, rows)
         shift, size = _auto(data, stats, scaling)
-    if scaling.keep_sparse and data.X.sparse:
+    if scaling.shift_is_free and data.X.sparse:
         shift = np.where(stats.pivot == 0, 0, shift)
     factor = 1 / np.where(size > 1e-300, size, 1)
     if limits is None and not shift.any() and (factor == 1).all():
         return Learned(None, stats)
     blurs = (abs(shift) * np.where(stats.is_constant & (factor == 0), 0, factor) > _FAR) | (factor > 1e30)
-    dtype = "float64" if blurs.any() or scaling.mode == OFFSETS else scaling.dtype
+    dtype = (
+        "float64"
+        if blurs.any() or (scaling.mode == "maxabs" and shift.any()) or scaling.mode == OFFSETS
+        else scaling.dtype
+    )
     limits = None if limits is None else limits.astype(dtype)
     return Learned(Scaler(shift.astype(dtype), factor.astype(dtype), limits), stats)
+
+
+def _offsets(stats: ColumnStats) -> Floats:
+    """Those that would leave float32 little of a column's spread."""
+    return np.where((abs(stats.pivot) > _FAR_OFFSET * stats.typical) & (stats.pivot != 1), stats.pivot, 0)
 
 
 def _auto(data: Dataset, stats: ColumnStats, scaling: Scaling) -> tuple[Floats, Floats]:

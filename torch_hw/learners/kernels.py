@@ -59,7 +59,7 @@ def kernel_of(settings: KernelSettings) -> Kernel:
 def scaling_of(settings: Any) -> Scaling:
     is_rbf, mode = settings.kernel == "rbf", "none" if settings.kernel == "precomputed" else settings.scale
     centre = is_rbf or getattr(settings, "fit_intercept", True)
-    return Scaling(OFFSETS if is_rbf and mode == "none" else mode, settings.dtype, centre, keep_sparse=is_rbf)
+    return Scaling(OFFSETS if is_rbf and mode == "none" else mode, settings.dtype, centre, shift_is_free=is_rbf)
 
 
 def scaled_rows(data: Dataset, settings: KernelSettings) -> Matrix:

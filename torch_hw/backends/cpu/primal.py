@@ -8,6 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from torch_hw.backends.cpu import sweeps
+from torch_hw.backends.cpu.pairs import Pairs
 from torch_hw.backends.cpu.tile import BIAS, MOST_VISITS_A_CALL, TileSet, publish, update_of
 from torch_hw.backends.lanes import Problem, Schedule
 from torch_hw.runtime import simd, threads
@@ -62,7 +63,7 @@ class _Sweep:
         X, lanes, self.tiles, self.weights, self.intercept = problem.X, problem.lanes, tiles, weights.numpy(), intercept
         self.width, self.dtype, self.by_eights = X.width, self.weights.dtype, shape.sweep == "eights"
         self.scaling = problem.scaling if problem.scalers else None
-        self.rows, self.labels = X.arrays, (lanes.labels, lanes.owners, lanes.row_weights)
+        self.rows, self.classes, self.labels = X.arrays, lanes.classes, (lanes.labels, lanes.owners, lanes.row_weights)
         self.pairs = lanes.sides[tiles.numbers[:, 0] % len(lanes.sides)] if lanes.pairs else np.zeros((0, 2), np.int64)
         self.along = simd.width(128 // self.dtype.itemsize) if shape.sweep == "along" else None
         self.cost = shape.cost(X.width if problem.scalers else X.row_size) * (2 / lanes.classes if lanes.pairs else 1)
@@ -83,11 +84,11 @@ class _Sweep:
         tiles, stage = self.tiles, self._stage()
         eights = np.empty(2 * sweeps.EIGHT, np.int64) if self.by_eights else None
         update = update_of(tiles.rule, averages, self.intercept)
-        job = (self.labels, tiles.tiles, tiles.counts, self.pairs, update, tiles.width, self.along, eights, stage)
+        job = (self.labels, tiles.tiles, tiles.counts, update, tiles.width, self.along, eights, stage)
         size = min(MOST_VISITS_A_CALL, int(_NANOSECONDS_A_CALL / self.cost / (span.stop - span.start)))
         for piece in threads.spans(len(order), size):
-            chosen = np.empty(piece.stop - piece.start + 1 if len(self.pairs) else 0, np.uint32)
-            sweeps.run(self.rows, order[piece], *job, chosen, span.start, span.stop)
+            pairs = Pairs.of(self.pairs, self.classes, piece.stop - piece.start)
+            sweeps.run(self.rows, order[piece], *job, pairs, span.start, span.stop)
             runtime.advance((piece.stop - piece.start) / len(order) * self.cost * (span.stop - span.start))
 
 

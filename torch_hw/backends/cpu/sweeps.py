@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from torch_hw.backends.cpu.pairs import Pairs, choose_visits, sort_turns
 from torch_hw.backends.cpu.tile import FOLD, Tiles, Update, count_ticks, shared_fold, tile_at, visit
 from torch_hw.data.rows import Indices, Rows, Values, bounds, entry, prefetch, value_or_one
 from torch_hw.features.scaler import scale_row
@@ -244,27 +245,24 @@ def run(
     known: Labels,
     tiles: Tiles,
     counts: Floats,
-    pairs: Ints,
     update: Update,
     lanes: Width,
     along: Width | None,
     eights: Indices,
     stage: Stage | None,
-    chosen: Ints,
+    pairs: Pairs,
     first: int,
     last: int,
 ) -> None:
     """Take tiles first..last through the visits. If there are `pairs`, each tile sees only its own two classes."""
-    (labels, owners, row_weights), visits = known, order
+    (labels, owners, row_weights), visits, sides = known, order, pairs.sides
+    if len(pairs.turns):
+        sort_turns(pairs, order, labels)
     for at in range(first, last):
         tile = tile_at(tiles, at)
         count_ticks(tile.state, counts[at])
-        if len(pairs) and (at == first or pairs[at, 0] != pairs[at - 1, 0] or pairs[at, 1] != pairs[at - 1, 1]):
-            count, one, other = 0, pairs[at, 0], pairs[at, 1]
-            for row in order:
-                chosen[np.uintp(count)] = row
-                count += (labels[row] == one) | (labels[row] == other)
-            visits = chosen[:count]
+        if len(sides) and (at == first or sides[at, 0] != sides[at - 1, 0] or sides[at, 1] != sides[at - 1, 1]):
+            visits = pairs.chosen[: choose_visits(pairs, at, order, labels)]
         if stage is None:
             _sweep(X, visits, known, tile, update, lanes, along, eights)
         else:
