@@ -187,3 +187,13 @@ def test_whole_numbers_may_be_counts_or_measurements():
         search = GridSearch(NaiveBayes()).fit(X, y)
         assert search.best_estimator_.params_["kind"] == NaiveBayes().fit(X, y).params_["kind"] == kind
     assert {params["kind"] for params in search.cv_results_["params"]} == {"counts", "mixed"}
+
+
+@pytest.mark.parametrize("kind", ["bernoulli", "multinomial"])
+def test_a_part_that_stores_no_value_still_counts_its_rows(path, kind):
+    X, y = sp.csr_matrix(np.eye(12)[:, :9]), np.arange(12) % 2
+    model = NaiveBayes(kind, dtype="float64", **path)
+    for rows in slice(9, 12), slice(0, 9), slice(9, 12):
+        model.partial_fit(X[rows], y[rows], sample_weight=2)
+    theirs = peer(kind).fit(X, y, sample_weight=[2] * 9 + [4] * 3)
+    np.testing.assert_allclose(model.predict_proba(X), theirs.predict_proba(X))

@@ -25,7 +25,7 @@ def table_bytes(parts: Sequence[Terms], classes: int) -> int:
 
 def _add_up(places: Tensor, values: Tensor, size: int) -> Tensor:
     if values.is_cpu and values.ndim == 1:
-        return torch.bincount(places, values, size)
+        return torch.bincount(places, values, size).to(values.dtype)  # of no values, it gives integers
     sums = values.new_zeros(size, *values.shape[1:])
     if values.is_cpu:
         return sums.index_add_(0, places, values)
