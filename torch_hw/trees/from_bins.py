@@ -251,6 +251,7 @@ def _partition(bins: Bins, table: Indices, scratch: _Scratch, start: int, stop: 
                     size -= half
                 code = bins.codes[np.uintp(low)]
         else:
+            simd.prefetch(table, column * table.shape[1] + scratch.rows[np.uintp(min(at + 4 * _AHEAD, stop - 1))])
             code = table[np.uintp(column), row] + offset
         inside = (code >= first) & (code <= last)
         scratch.rows[np.uintp(front)] = scratch.spare[np.uintp(back)] = row

@@ -11,7 +11,7 @@ from torch_hw.runtime.arrays import Floats, Ints
 from torch_hw.runtime.jit import inline, jit
 from torch_hw.trees.forest import Arrays, Forest
 
-_FEWEST_WALKERS, _VALUES_A_NODE, _MOST_VALUES = 32, 8, 1 << 18
+_FEWEST_WALKERS, _VALUES_A_NODE, _MOST_VALUES = 32, 8, 1 << 19
 _FIRST_LEVELS, _LEVELS = 8, 4  # after which the rows that have reached a leaf drop out
 
 
