@@ -15,7 +15,7 @@ from torch_hw.features.statistics import (
     spread_rows,
     whole_stats,
 )
-from torch_hw.runtime.arrays import Bools, Floats, Ints
+from torch_hw.runtime.arrays import Floats, Ints
 
 MODES = ("auto", "none", "standard", "maxabs")
 OFFSETS = "offsets"  # a mode for learners that no shift changes: only what float32 could not hold comes off
@@ -133,7 +133,7 @@ def _offsets(stats: ColumnStats) -> Floats:
 
 def _auto(data: Dataset, stats: ColumnStats, scaling: Scaling) -> tuple[Floats, Floats]:
     """Each column's shift and size. Neither its unit nor its origin changes what a measurement becomes."""
-    measured = ~(stats.is_binary | stats.is_constant)
+    measured = stats.is_measured
     # A column that is mostly one value, as a rule zero, has that value at zero, so that sparse rows stay sparse.
     full = stats.moved >= 0.5
     shift = np.where(full, stats.mean, stats.pivot) * scaling.centre
@@ -141,7 +141,7 @@ def _auto(data: Dataset, stats: ColumnStats, scaling: Scaling) -> tuple[Floats, 
     # Its size is between its deviation, which would blow rare values up, and that of its other values.
     is_spread = full | ((shift == 0) & (stats.pivot != 0))
     size = np.sqrt(square / np.where(is_spread, 1, np.maximum(stats.moved, 1e-12) ** 0.5))
-    if has_unit_rows(data) or _share_a_unit(stats, measured):
+    if has_unit_rows(data) or share_a_unit(stats):
         size = np.full_like(size, np.sqrt(square[measured].mean()) if measured.any() else 1)
     shift, size = np.where(measured, shift, 0), np.where(measured, size, 1)
     constant = stats.is_constant & (stats.pivot != 0)
@@ -150,7 +150,7 @@ def _auto(data: Dataset, stats: ColumnStats, scaling: Scaling) -> tuple[Floats, 
     return np.where(constant, stats.pivot, shift), np.where(constant, np.inf, size)
 
 
-def _share_a_unit(stats: ColumnStats, measured: Bools) -> bool:
+def share_a_unit(stats: ColumnStats) -> bool:
     """Whether most measurements fill exactly one range, which holds all the others, as pixels do."""
-    low, high = stats.low[measured], stats.high[measured]
+    low, high = stats.low[stats.is_measured], stats.high[stats.is_measured]
     return len(low) >= _FEWEST_SHARING and np.mean((low == low.min()) & (high == high.max())) > 0.5

@@ -56,6 +56,10 @@ class ColumnStats:
         has_signs = (self.low == -1) & (self.high == 1) & (abs(self.pivot) == 1) & (self.square == 4 * self.moved)
         return self.is_indicator | has_signs
 
+    @cached_property
+    def is_measured(self) -> Bools:
+        return ~(self.is_binary | self.is_constant)
+
 
 def spread_rows(rows: Ints, count: int) -> Ints:
     """At most that many, from all over. Steps of the golden ratio never fall in with a period in the data."""

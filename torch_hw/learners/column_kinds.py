@@ -85,7 +85,7 @@ def plausible_kinds(data: Dataset) -> list[str]:
     if narrow is not data and len(np.unique(X.indices[:_WIDE][X.values[:_WIDE] != 1])) > max(_MANY_COLUMNS, X.row_size):
         return ["counts"]  # found with no pass over the columns, of which text has very many
     stats = whole_stats(narrow)
-    real = ~(stats.is_binary | stats.is_constant)
+    real = stats.is_measured
     if real.sum() < 2 or stats.low[~stats.is_constant].min() < 0:
         return ["mixed"]
     filled = np.where(stats.pivot == 0, stats.moved, 1)

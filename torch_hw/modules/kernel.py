@@ -15,7 +15,8 @@ from torch_hw.data.labels import class_pairs
 from torch_hw.data.matrix import Matrix
 from torch_hw.features.kernels import LARGEST_SAFE_EXPONENT, Kernel
 from torch_hw.features.scaler import Scaler, scaled
-from torch_hw.modules.base import Fitted, Scorer, Shape, Tensors
+from torch_hw.features.tails import LogScale
+from torch_hw.modules.base import FLOATS, Fitted, Scorer, Shape, Tensors
 from torch_hw.runtime.arrays import host
 from torch_hw.runtime.errors import InputError
 
@@ -33,6 +34,7 @@ class Expansion(Fitted):
         self.intercept = self.optional("intercept", shape.outputs)
         self.alpha = self.optional("alpha", count, shape.outputs, dtype=(torch.int32,))  # the perceptron's counts
         self.mistakes = self.optional("mistakes", -1, shape.outputs, dtype=(torch.int64,))  # by epoch
+        self.log_scale = self.optional("log_scale", 2, self.features, dtype=FLOATS)
         self.starts = [0, count]
         if shape.pairs:
             self.starts = self.keep("class_starts", shape.classes + 1, dtype=(torch.int64,)).tolist()
@@ -66,6 +68,11 @@ class Expansion(Fitted):
             return scaler
         return replace(scaler, limits=host(self.limits))
 
+    @property
+    def tails(self) -> LogScale | None:
+        """It comes before the scaler."""
+        return None if self.log_scale is None else LogScale(host(self.log_scale))
+
     def standalone(self) -> Self:
         module = super().standalone()
         if self.kernel.name != "precomputed":
@@ -84,6 +91,7 @@ class Expansion(Fitted):
     def _base(self, X: Tensor) -> Tensor:
         if self.kernel.name == "precomputed":
             return X.index_select(1, self.support)
+        X = X if self.log_scale is None else _on_log_scale(X, *self.log_scale.unbind())
         if self.limits is not None and self.kernel.name != "linear":
             X = torch.minimum(torch.maximum(X, self.limits[0]), self.limits[1])
         X = self.scaled(X).to(torch.float64 if self.is_far else self.coefficients.dtype)
@@ -113,9 +121,22 @@ class Expansion(Fitted):
     def fast_margins(self, backend: Backend) -> Scorer:
         if self.kernel.name == "precomputed":
             return lambda X: self.margins(backend.tensor(X.to_dense().values, backend.precise)).to(backend.dtype)
-        points, scaler = backend.points(self.support_rows, [self.kernel]), self.scaler
+        points, scaler, tails = backend.points(self.support_rows, [self.kernel]), self.scaler, self.tails
         coefficients, starts = self.coefficients.T.contiguous(), np.array(self.starts)
-        return lambda X: self._from_sums(points.sums(scaled(X, scaler, backend.host_dtype), coefficients, starts))
+
+        def margins(X: Matrix) -> Tensor:
+            rows = scaled(X if tails is None else tails.apply(X), scaler, backend.host_dtype)
+            return self._from_sums(points.sums(rows, coefficients, starts))
+
+        return margins
+
+
+def _on_log_scale(X: Tensor, origin: Tensor, unit: Tensor) -> Tensor:
+    def log(x: Tensor) -> Tensor:
+        z = x / torch.where(unit > 0, unit, 1)
+        return z.sign() * z.abs().log1p()
+
+    return torch.where(unit > 0, (log(X - origin) - log(-origin)).to(X.dtype), X)
 
 
 def pair_margins(sums: Tensor) -> Tensor:

@@ -175,7 +175,7 @@ def _moved_by_shuffling(model: Model, module: Expansion) -> Floats:
     if scaler:
         sizes = 1 / np.where(scaler.factor, scaler.factor, 1).astype(float)
         rows = type(scaler)(-scaler.shift / sizes, sizes).apply(rows, np.float64)
-    rows = rows.to_sparse()
+    rows = (rows if module.tails is None else module.tails.undo(rows)).to_sparse()
     indices = rows.indices if module.input_columns is None else host(module.input_columns)[rows.indices]
     X = Matrix.csr((len(rows), model.width), rows.values, indices, rows.indptr).in_best_layout()
     columns, scores = Columns.of(model, X), model.host_scores(X)
