@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from torch_hw.backends.base import Backend
@@ -16,10 +15,10 @@ from torch_hw.features.scaler import Scaler, scaled
 from torch_hw.learners import sgd
 from torch_hw.learners.base import Seconds, Size
 from torch_hw.modules.base import Tensors, vote
-from torch_hw.modules.linear import is_offset, unscaled
+from torch_hw.modules.linear import is_offset, unscale
 from torch_hw.modules.votes import for_indicators
 from torch_hw.runtime import memory, threads
-from torch_hw.runtime.arrays import copy_into, host
+from torch_hw.runtime.arrays import NUMPY_TYPES, copy_into, host
 from torch_hw.runtime.errors import InputError
 from torch_hw.runtime.memory import MAIN, PIECE
 
@@ -154,10 +153,11 @@ def _for_held_out_rows(group: Group, weights: Tensor, backend: Backend) -> Tenso
     """[features + 1, folds, lanes] weights of the unscaled rows, whose outliers are not limited."""
     table = host(weights).reshape(len(weights), len(group.folds), -1)
     with np.errstate(over="ignore", invalid="ignore"):
-        table[-1] += 0 * table.sum(0)  # a lane that diverged in any feature must show it in its scores
+        table[-1] += 0 * np.einsum("ijk->jk", table)  # a lane that diverged in any feature must show it in its scores
     if group.signed:
         return backend.tensor(for_indicators(table[:, 0])[:, None], backend.dtype)
-    if group.scalers:
-        table = np.stack([unscaled(table[:, fold], scaler) for fold, scaler in enumerate(group.scalers)], 1)
-    dtype: torch.dtype = backend.precise if any(map(is_offset, group.scalers)) else backend.dtype
-    return backend.tensor(table, dtype)
+    dtype = backend.precise if any(map(is_offset, group.scalers)) else backend.dtype
+    table = table.astype(NUMPY_TYPES[dtype], copy=False)
+    for fold, scaler in enumerate(group.scalers):
+        unscale(table[:, fold], scaler)
+    return backend.tensor(table)

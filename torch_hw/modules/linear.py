@@ -68,14 +68,18 @@ def is_offset(scaler: Scaler | None) -> bool:
     return scaler.shift.dtype == np.float64 or float(abs(scaler.shift * scaler.factor).max()) > _LARGEST_OFFSET
 
 
-def unscaled(weights: Floats, scaler: Scaler | None) -> Floats:
-    """[features + 1, m] weights with the scaling folded in, in float64."""
-    weights = weights.astype(np.float64)
+def unscale(weights: Floats, scaler: Scaler | None) -> Floats:
+    """Fold the scaling into [features + 1, m] weights, in place."""
     if scaler is not None:
+        shifted = np.flatnonzero(scaler.shift)
         with np.errstate(over="ignore", invalid="ignore"):
             weights[:-1] *= scaler.factor[:, None]
-            weights[-1] -= np.einsum("i,ij->j", scaler.shift, weights[:-1])
+            weights[-1] -= np.einsum("i,ij->j", scaler.shift[shifted], weights[shifted], dtype=float)
     return weights
+
+
+def unscaled(weights: Floats, scaler: Scaler | None) -> Floats:
+    return unscale(weights.astype(np.float64), scaler)
 
 
 def in_user_units(module: Fitted) -> Floats:
