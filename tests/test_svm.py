@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from samples import blobs, indicators, numpy, one_vs_rest, orders
 from sklearn.model_selection import KFold, cross_val_score
+from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler, normalize
 
 from torch_hw import GridSearch, LinearSVM, load_model, save_libsvm
@@ -223,6 +224,17 @@ def test_giving_rho0_selects_the_textbook_run():
     ]
     assert LinearSVM().fit(*indicators(90, 300, 3)).params_["multiclass"] == "ovr"
     assert set(GridSearch(LinearSVM(), {"rho0": [0.01]}, cv=2).fit(X, y).best_params_) == {"rho0"}
+
+
+@pytest.mark.parametrize("width", [40, 600])
+@pytest.mark.parametrize("candidates", [1, 9])
+def test_indicators_are_standardised_in_each_fold(path, width, candidates):
+    X, y = indicators(90, width)
+    values, settings = list(np.geomspace(1, 100, candidates)), {"rho0": 1e-3, "shuffle": False, "dtype": "float64"}
+    ours = GridSearch(LinearSVM(scale="standard", **settings, **path), {"C": values}, KFold(3), "roc_auc").fit(X, y)
+    for C, score in zip(values, ours.cv_results_["mean_test_score"]):
+        pipeline = make_pipeline(StandardScaler(), LinearSVM(C, scale="none", **settings))
+        assert score == pytest.approx(cross_val_score(pipeline, X, y, cv=KFold(3), scoring="roc_auc").mean())
 
 
 def test_pairs_vote_as_in_svc():

@@ -78,7 +78,7 @@ class _Sweep:
         row_weights = None if self.labels[2] is None else np.ones(size, self.dtype)
         labels = np.zeros(size, np.int32), np.full(size, -1, np.int32), row_weights
         rows = aligned_zeros((size, self.width), self.dtype)
-        return sweeps.Stage(self.scaling, rows, rows.reshape(-1), np.arange(size, dtype=np.uint32), labels)
+        return sweeps.Stage(self.rows, self.scaling, rows, rows.reshape(-1), np.arange(size, dtype=np.uint32), labels)
 
     def visit(self, span: slice, order: Ints, averages: bool, runtime: Runtime) -> None:
         tiles, stage = self.tiles, self._stage()
@@ -88,7 +88,7 @@ class _Sweep:
         size = min(MOST_VISITS_A_CALL, int(_NANOSECONDS_A_CALL / self.cost / (span.stop - span.start)))
         for piece in threads.spans(len(order), size):
             pairs = Pairs.of(self.pairs, self.classes, piece.stop - piece.start)
-            sweeps.run(self.rows, order[piece], *job, pairs, span.start, span.stop)
+            sweeps.run(None if stage else self.rows, order[piece], *job, pairs, span.start, span.stop)
             runtime.advance((piece.stop - piece.start) / len(order) * self.cost * (span.stop - span.start))
 
 

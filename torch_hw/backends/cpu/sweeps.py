@@ -28,6 +28,7 @@ Four = tuple[Vec, Vec, Vec, Vec]
 class Stage(NamedTuple):
     """Room for a few rows under one fold's scaling, so that no scaled copy of them all is needed."""
 
+    source: Rows
     scaling: Floats  # each fold's table
     rows: Floats
     flat: Floats  # the same memory
@@ -240,7 +241,7 @@ def _set_weight(staged: Values, at: int, weight: float) -> None:
 
 @jit
 def run(
-    X: Rows,
+    X: Rows | None,
     order: Ints,
     known: Labels,
     tiles: Tiles,
@@ -254,7 +255,10 @@ def run(
     first: int,
     last: int,
 ) -> None:
-    """Take tiles first..last through the visits. If there are `pairs`, each tile sees only its own two classes."""
+    """Take tiles first..last through the visits. If there are `pairs`, each tile sees only its own two classes.
+
+    The rows are `X` or a `stage`'s, and the other is None, so that Numba compiles no dense sweep for sparse rows.
+    """
     (labels, owners, row_weights), visits, sides = known, order, pairs.sides
     if len(pairs.turns):
         sort_turns(pairs, order, labels)
@@ -263,23 +267,21 @@ def run(
         count_ticks(tile.state, counts[at])
         if len(sides) and (at == first or sides[at, 0] != sides[at - 1, 0] or sides[at, 1] != sides[at - 1, 1]):
             visits = pairs.chosen[: choose_visits(pairs, at, order, labels)]
-        if stage is None:
+        if X is not None:
             _sweep(X, visits, known, tile, update, lanes, along, eights)
-        else:
-            fold, count = int(tile.state[FOLD, 0]), 0
+        if stage is not None:
+            source, fold, count = stage.source, int(tile.state[FOLD, 0]), 0
+            staged = Rows(None, None, stage.flat, source.width)
             for turn, row in enumerate(visits):
                 coming = int(visits[np.uintp(min(turn + 4 * _AHEAD, len(visits) - 1))])
-                prefetch(X.values, bounds(X, coming)[0])
+                prefetch(source.values, bounds(source, coming)[0])
                 prefetch(labels, coming)
                 prefetch(owners, coming)
                 if owners[row] != fold:
-                    scale_row(X, row, stage.scaling[fold], stage.rows[count])
+                    scale_row(source, row, stage.scaling[fold], stage.rows[count])
                     stage.labels[0][count] = labels[row]
                     _set_weight(stage.labels[2], count, value_or_one(row_weights, row))
                     count += 1
                 if count == len(stage.order) or turn == len(visits) - 1:
-                    staged = stage.order[:count]
-                    _sweep(
-                        Rows(None, None, stage.flat, X.width), staged, stage.labels, tile, update, lanes, along, eights
-                    )
+                    _sweep(staged, stage.order[:count], stage.labels, tile, update, lanes, along, eights)
                     count = 0
