@@ -50,7 +50,7 @@ def test_a_model_from_any_device_comes_back_whole_on_the_cpu(name, path, tmp_pat
 
 
 def test_every_learner_has_a_released_file():
-    assert {file.stem for file in RELEASED} >= set(ESTIMATORS)
+    assert {file.stem for file in RELEASED} == {*ESTIMATORS, "log-scale"}
 
 
 @pytest.mark.parametrize("file", RELEASED, ids=lambda file: f"{file.parent.name}-{file.stem}")

@@ -99,13 +99,14 @@ def scaled_deviations(data: Dataset, scaling: Scaling) -> tuple[Scaler | None, F
 def _learn(data: Dataset, scaling: Scaling, stats: ColumnStats, rows: Ints | None) -> Learned:
     if needs_none(data, scaling.mode):
         return Learned(None, stats)
-    limits = None
+    limits, dtype = None, scaling.dtype
     if scaling.mode == "standard":
         shift, size = stats.mean, np.where(stats.is_constant, 1, np.sqrt(stats.variance))
     elif scaling.mode == "maxabs":
         shift, size = _offsets(stats) * scaling.shift_is_free, np.maximum(-stats.low, stats.high)
+        dtype = "float64" if shift.any() else dtype
     elif scaling.mode == OFFSETS:
-        shift = _offsets(stats)
+        shift, dtype = _offsets(stats), "float64"
         size = np.where((stats.pivot != 0) & stats.is_constant & (stats.moved > 0), np.inf, 1)
     else:
         if (limits := outlier_limits(data.X, stats, rows)) is not None:
@@ -117,11 +118,7 @@ def _learn(data: Dataset, scaling: Scaling, stats: ColumnStats, rows: Ints | Non
     if limits is None and not shift.any() and (factor == 1).all():
         return Learned(None, stats)
     blurs = (abs(shift) * np.where(stats.is_constant & (factor == 0), 0, factor) > _FAR) | (factor > 1e30)
-    dtype = (
-        "float64"
-        if blurs.any() or (scaling.mode == "maxabs" and shift.any()) or scaling.mode == OFFSETS
-        else scaling.dtype
-    )
+    dtype = "float64" if blurs.any() else dtype
     limits = None if limits is None else limits.astype(dtype)
     return Learned(Scaler(shift.astype(dtype), factor.astype(dtype), limits), stats)
 

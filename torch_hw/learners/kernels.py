@@ -18,7 +18,7 @@ from torch_hw.data.labels import output_count
 from torch_hw.data.matrix import Matrix
 from torch_hw.features.kernels import NAMES, Kernel
 from torch_hw.features.scaler import scaled
-from torch_hw.features.scaling import OFFSETS, Scaling, learn_scaling
+from torch_hw.features.scaling import OFFSETS, Learned, Scaling, learn_scaling
 from torch_hw.features.tails import LogScale, on_log_scale
 from torch_hw.learners import options, sgd
 from torch_hw.learners.base import Axes, Learner, Seconds, Size, rounded
@@ -63,18 +63,18 @@ def scaling_of(settings: Any) -> Scaling:
     return Scaling(OFFSETS if is_rbf and mode == "none" else mode, settings.dtype, centre, shift_is_free=is_rbf)
 
 
-def _tamed(data: Dataset, settings: Any) -> tuple[Dataset, LogScale | None]:
-    return (
-        on_log_scale(data, scaling_of(settings))
-        if (settings.kernel, settings.scale) == ("rbf", "auto")
-        else (data, None)
-    )
+def _learn_scaling(data: Dataset, settings: KernelSettings) -> tuple[Matrix, LogScale | None, Learned]:
+    """The rows on their log scale, that scale if there is one, and the scaling that follows it."""
+    scaling, log_scale = scaling_of(settings), None
+    if (settings.kernel, scaling.mode) == ("rbf", "auto"):
+        data, log_scale = on_log_scale(data, scaling)
+    return data.X, log_scale, learn_scaling(data, scaling)
 
 
 def scaled_rows(data: Dataset, settings: KernelSettings) -> Matrix:
     """A search shares this scaling, which never saw a label, among its folds, and so it shares the Gram matrix."""
-    data, _ = _tamed(data, settings)
-    return scaled(data.X, learn_scaling(data, scaling_of(settings)).scaler, settings.dtype)
+    X, _, learned = _learn_scaling(data, settings)
+    return scaled(X, learned.scaler, settings.dtype)
 
 
 class Trained(NamedTuple):
@@ -105,7 +105,8 @@ class KernelLearner[S: KernelSettings](Learner[S]):
 
     def _natural_gamma(self, settings: S, data: Dataset) -> float:
         """The gamma at which a typical squared distance, or inner product with itself, is about 1."""
-        length, variance = learn_scaling(_tamed(data, settings)[0], scaling_of(settings)).spread
+        *_, learned = _learn_scaling(data, settings)
+        length, variance = learned.spread
         return 1 / ((variance if settings.kernel == "rbf" else length) or 1.0)
 
     def kernel_axes(self, settings: S, data: Dataset, gammas: Sequence[float]) -> Axes:
@@ -200,10 +201,10 @@ class KernelLearner[S: KernelSettings](Learner[S]):
             parts = ("values", "indices", "indptr") if kept.sparse else ("values",)
             arrays |= {f"support_{part}": getattr(kept, part) for part in parts}
             arrays["support"] = arrays["support"] if data.origin is None else data.origin[arrays["support"]]
-        data, log_scale = _tamed(data, settings)
+        _, log_scale, learned = _learn_scaling(data, settings)
         arrays |= {} if log_scale is None else {"log_scale": log_scale.table}
         tensors = {name: backend.tensor(array) for name, array in arrays.items()}
-        tensors |= scaler_tensors(learn_scaling(data, scaling_of(settings)).scaler, backend)
+        tensors |= scaler_tensors(learned.scaler, backend)
         return tensors | self.own_tensors(trained, lanes, support, backend)
 
     @abstractmethod

@@ -27,8 +27,10 @@ def _needs_float64(model: Model) -> bool:
         sums, squares = tensors["gaussian_sums"].sum(1) / tensors["class_count"].sum()
         spread = np.sqrt(np.maximum(0, squares - sums**2))
         return bool(((abs(tensors["gaussian_centre"]) > _FAR * spread) & (spread > 0)).any())
-    if "log_scale" in tensors and (abs((table := tensors["log_scale"])[0]) > _FAR * table[1])[table[1] > 0].any():
-        return True
+    if "log_scale" in tensors:
+        origin, unit = tensors["log_scale"]
+        if ((abs(origin) > _FAR * unit) & (unit > 0)).any():
+            return True
     return "shift" in tensors and bool((abs(tensors["shift"]) * tensors["factor"] > _FAR).any())
 
 

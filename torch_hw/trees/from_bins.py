@@ -26,6 +26,7 @@ from torch_hw.trees.nodes import (
     draw_sample,
     make_leaf,
     make_split,
+    node_entropy,
     random_threshold,
 )
 
@@ -175,9 +176,9 @@ def _random_split(bins: Bins, classes: Classes, entropies: Ints, share: float, s
     size, stop = frame[_STOP] - frame[_START], frame[_LIST_START]
     best, least, best_chance, best_threshold = -1, 1 << 62, 1.0, 0.0
     # Parting a row from the others gains at most 1 + log(rows / the rarest class's), so most words need no look.
-    before, rarest, needed = entropies[size], size, 0.0
+    before, rarest, needed = node_entropy(entropies, scratch.totals[top]), size, 0.0
     for count in scratch.totals[top]:
-        before, rarest = before - entropies[count], count if 0 < count < rarest else rarest
+        rarest = count if 0 < count < rarest else rarest
     most_a_row = (1.001 + np.log(size / rarest)) * ENTROPY_UNIT
     while True:
         column, start, stop = _next_column(bins, k, scratch, stop, frame[_LIST_STOP], needed)

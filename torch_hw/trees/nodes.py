@@ -72,12 +72,18 @@ def make_leaf(node: int, totals: Ints, nodes: Nodes) -> bool:
 
 
 @inline
+def node_entropy(entropies: Ints, totals: Ints) -> int:
+    """Of a node with these class counts, times its rows."""
+    size = entropy = 0
+    for count in totals:
+        size, entropy = size + count, entropy - entropies[np.uintp(count)]
+    return entropy + entropies[size]
+
+
+@inline
 def make_split(
     node: int, feature: int, threshold: float, child: int, cost: int, totals: Ints, growth: Growth, nodes: Nodes
 ) -> None:
     """`cost` is the children's entropy, times their rows."""
     nodes.features[node], nodes.thresholds[node], nodes.children[node] = feature, threshold, child
-    size, gain = 0, -cost
-    for count in totals:
-        size, gain = size + count, gain - growth.entropies[np.uintp(count)]
-    nodes.gains[feature] += (gain + growth.entropies[size]) >> 16
+    nodes.gains[feature] += (node_entropy(growth.entropies, totals) - cost) >> 16
