@@ -156,12 +156,12 @@ class Problem:
     start: Tensor | None = None  # weights to carry on from
     signed: bool = False  # whether X holds indicators, equally many a row, that stand for 2X - 1
 
-    @property
+    @cached_property
     def scaling(self) -> Floats | None:
         """The tables of all the scalers."""
         if self.signed:
-            return Scaler(*np.repeat([[0.5], [2]], self.X.width, 1).astype(self.X.values.dtype)).table(self.X)[None]
-        return np.stack([scaler.table(self.X) for scaler in self.scalers]) if self.scalers else None
+            return Scaler(*np.repeat([[0.5], [2]], self.X.width, 1).astype(self.X.values.dtype)).table[None]
+        return np.stack([scaler.table for scaler in self.scalers]) if self.scalers else None
 
 
 class Expansions(NamedTuple):

@@ -16,7 +16,7 @@ from torch_hw.runtime.jit import inline, jit
 from torch_hw.runtime.simd import Vec, Width
 
 _MOST_SHIFTED = 0.3  # share of the columns past which sparse rows become dense
-_STRIP, _ONE = simd.width(16), simd.width(1)
+_STRIP, _ONE = simd.width(8), simd.width(1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,13 +32,10 @@ class Scaler:
         return cls(np.zeros(width, dtype), np.ones(width, dtype))
 
     @cached_property
-    def _table(self) -> Floats:
+    def table(self) -> Floats:
+        """For `scale_row`: [4, columns]."""
         limits = np.repeat([[-np.inf], [np.inf]], len(self.shift), 1) if self.limits is None else self.limits
         return np.array([self.shift, self.factor, *limits], self.shift.dtype)
-
-    def table(self, X: Matrix) -> Floats:
-        """For `scale_row`: [4, columns], and no narrower than the rows."""
-        return self._table.astype(np.promote_types(self.shift.dtype, X.values.dtype), copy=False)
 
     def makes_dense(self, X: Matrix) -> bool:
         return not X.sparse or int(np.count_nonzero(self.shift)) > _MOST_SHIFTED * X.width
@@ -49,7 +46,7 @@ class Scaler:
             size = 2 * len(X) * X.width * np.dtype(dtype).itemsize
             memory.require(size, "the scaled rows", "use scale auto or maxabs, which keep sparse rows sparse")
             out = aligned_zeros(X.shape, dtype)
-            threads.over_range(partial(_scale, X.arrays, self.table(X), out), len(X), out.size)
+            threads.over_range(partial(_scale, X.arrays, self.table, out), len(X), out.size)
             return Matrix.dense(out)
         X = X if self.limits is None else limited(X, self.limits)
         if len(shifted := np.flatnonzero(self.shift)):
@@ -64,33 +61,33 @@ def scaled(X: Matrix, scaler: Scaler | None, dtype: DTypeLike) -> Matrix:
 
 
 @inline
-def _scaled(x: Vec, table: Floats, column: int, count: int, size: Width) -> Vec:
+def _store_scaled(x: Vec, table: Floats, column: int, out: Floats, size: Width) -> None:
     width = table.shape[1]
-    x = simd.at_least(simd.cast(x, table), simd.load_first(table, 2 * width + column, count, size))
-    x = simd.at_most(x, simd.load_first(table, 3 * width + column, count, size))
-    return (x - simd.load_first(table, column, count, size)) * simd.load_first(table, width + column, count, size)
+    x = simd.at_least(simd.cast(x, table), simd.load(table, 2 * width + column, size))
+    x = simd.at_most(x, simd.load(table, 3 * width + column, size)) - simd.load(table, column, size)
+    simd.store(out, column, simd.cast(x * simd.load(table, width + column, size), out))
 
 
 @inline
-def _scale_dense(values: Values, start: int, table: Floats, out: Floats) -> None:
+def _scale_strips(values: Values, start: int, table: Floats, out: Floats) -> None:
+    """The last strip overlaps the one before, since masked stores are slow on some processors."""
     if values is not None:
-        for column in range(0, len(out), len(_STRIP)):
-            count = min(len(out) - column, len(_STRIP))
-            x = _scaled(simd.load_first(values, start + column, count, _STRIP), table, column, count, _STRIP)
-            simd.store_first(out, column, count, simd.cast(x, out))
+        for at in range(0, len(out), len(_STRIP)):
+            column = min(at, len(out) - len(_STRIP))
+            _store_scaled(simd.load(values, start + column, _STRIP), table, column, out, _STRIP)
 
 
 @inline
 def scale_row(X: Rows, row: int, table: Floats, out: Floats) -> None:
     start, stop = bounds(X, row)
-    if X.indices is None:
-        _scale_dense(X.values, start, table, out)
+    if X.indices is None and X.width >= len(_STRIP):
+        _scale_strips(X.values, start, table, out)
         return
-    for column in range(X.width):
+    for column in range(0 if X.indices is None else X.width):
         out[column] = -table[0, column] * table[1, column]
     for at in range(start, stop):
         column, value = entry(X, start, at)
-        simd.store(out, column, simd.cast(_scaled(simd.full(table, value, _ONE), table, column, 1, _ONE), out))
+        _store_scaled(simd.full(table, value, _ONE), table, column, out, _ONE)
 
 
 @jit

@@ -57,10 +57,23 @@ def _add_row(X: Rows, start: int, vector: Floats, step: float, size: Width) -> N
 
 
 @inline
-def _add_across(X: Rows, start: int, stop: int, vectors: Floats, step: Vec, lanes: Width) -> None:
+def _seen(X: Rows, start: int, at: int, tile: Tiles, lanes: Width) -> tuple[int, Vec]:
+    """An entry's place in the tile's vectors, and its value as each lane sees it."""
+    column, value = entry(X, start, at)
+    x, place = simd.full(tile.state, value, lanes), column * len(lanes)
+    if X.indices is None and len(tile.scaling):
+        shift, factor, low, high = _four(tile.scaling, 4 * column, lanes)
+        x = (simd.at_most(simd.at_least(x, low), high) - shift) * factor
+    return place, x
+
+
+@inline
+def _add_across(X: Rows, start: int, stop: int, tile: Tiles, step: Vec, lag: Vec, averages: bool, lanes: Width) -> None:
     for at in range(start, stop):
-        column, x = entry(X, start, at)
-        simd.store(vectors, column * len(lanes), simd.fma(x, step, simd.load(vectors, column * len(lanes), lanes)))
+        place, x = _seen(X, start, at, tile, lanes)
+        simd.store(tile.vectors, place, simd.fma(x, step, simd.load(tile.vectors, place, lanes)))
+        if averages:
+            simd.store(tile.lags, place, simd.fma(x, lag, simd.load(tile.lags, place, lanes)))
 
 
 @jit
@@ -98,17 +111,15 @@ def _by_rows(
         sums = simd.full(state, 0, lanes)
         if along is None:
             for at in range(start, stop):
-                column, x = entry(X, start, at)
-                sums = simd.fma(x, simd.load(vectors, column * count, lanes), sums)
+                place, x = _seen(X, start, at, tile, lanes)
+                sums = simd.fma(x, simd.load(vectors, place, lanes), sums)
         else:
             sums = sums + _row_product(X, start, vectors, coming, along)
         moves, step, lag = visit(sums, labels[row], owners[row], value_or_one(row_weights, row), tile, update, lanes)
         if not (moves | (stop - start <= _SHORT_ROW)):
             continue
         if along is None:
-            _add_across(X, start, stop, vectors, step, lanes)
-            if update.averages:
-                _add_across(X, start, stop, tile.lags, lag, lanes)
+            _add_across(X, start, stop, tile, step, lag, update.averages, lanes)
         else:
             _add_row(X, start, vectors, simd.total(step), along)
             if update.averages:
@@ -273,8 +284,10 @@ def run(
             source, fold, count = stage.source, int(tile.state[FOLD, 0]), 0
             staged = Rows(None, None, stage.flat, source.width)
             for turn, row in enumerate(visits):
-                coming = int(visits[np.uintp(min(turn + 4 * _AHEAD, len(visits) - 1))])
-                prefetch(source.values, bounds(source, coming)[0])
+                coming = int(visits[np.uintp(min(turn + _AHEAD, len(visits) - 1))])
+                start, stop = bounds(source, coming)
+                for line in range(start, stop + 7, 8):
+                    prefetch(source.values, line)
                 prefetch(labels, coming)
                 prefetch(owners, coming)
                 if owners[row] != fold:

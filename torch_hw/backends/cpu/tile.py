@@ -11,7 +11,7 @@ import numpy as np
 
 from torch_hw.backends.lanes import Lanes, LaneTable, Rule, Schedule
 from torch_hw.runtime import simd
-from torch_hw.runtime.arrays import Floats, Ints
+from torch_hw.runtime.arrays import Floats, Ints, aligned_zeros
 from torch_hw.runtime.context import Runtime
 from torch_hw.runtime.jit import inline, jit
 from torch_hw.runtime.simd import Vec, Width
@@ -33,6 +33,7 @@ class Tiles(NamedTuple):
     vectors: Floats
     lags: Floats  # no rows, unless the rule averages
     costs: Floats  # a row for each class, if they have weights
+    scaling: Floats  # if each lane scales the rows for itself, a shift, a factor and two limits for each feature
 
 
 class Update(NamedTuple):
@@ -56,13 +57,16 @@ class TileSet:
         schedule: Schedule,
         runtime: Runtime,
         gain: float = 1,
+        scaling: Floats | None = None,
     ) -> None:
+        """`scaling` is each fold's table, for lanes that scale the rows themselves."""
         self.numbers, self.rule, self.width = numbers, lanes.rule, simd.width(numbers.shape[1])
         sizes = (ABSORBED + 1, rows, rows if lanes.rule.averaged else 0)
         state, vectors, lags = (runtime.zeros(len(numbers), size, numbers.shape[1]).numpy() for size in sizes)
         fold, C = table.fold[numbers], table.C[numbers]
         costs = np.zeros((lanes.folds, 0)) if lanes.class_weights is None else lanes.class_weights
-        self.tiles = Tiles(state, vectors, lags, costs[fold].mT.astype(state.dtype, "C"))
+        scaling = np.zeros((lanes.folds, 0)) if scaling is None else scaling.mT.reshape(lanes.folds, -1)
+        self.tiles = Tiles(state, vectors, lags, *(_by_lane(own, fold, state.dtype) for own in (costs, scaling)))
         with np.errstate(over="ignore"):
             state[:, PENALTY] = C
             state[:, PUSH] = gain * C
@@ -73,13 +77,19 @@ class TileSet:
             self.counts = np.stack([C / table.rho0[numbers] + schedule.first_step, -table.first_averaged[numbers]], 1)
 
 
+def _by_lane(by_fold: Floats, fold: Ints, dtype: np.dtype) -> Floats:
+    table = aligned_zeros((len(fold), by_fold.shape[1], fold.shape[1]), dtype)
+    table[:] = by_fold[fold].mT
+    return table
+
+
 def update_of(rule: Rule, averages: bool, intercept: float | None = None) -> Update:
     return Update(float(rule.margin), rule.shrinks, float(rule.intercept if intercept is None else intercept), averages)
 
 
 @inline
 def tile_at(tiles: Tiles, at: int) -> Tiles:
-    return Tiles(tiles.state[at], tiles.vectors[at], tiles.lags[at], tiles.costs[at])
+    return Tiles(tiles.state[at], tiles.vectors[at], tiles.lags[at], tiles.costs[at], tiles.scaling[at])
 
 
 @inline
