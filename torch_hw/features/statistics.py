@@ -11,13 +11,16 @@ from torch_hw.data.rows import Rows, bounds, entry
 from torch_hw.runtime import simd, threads
 from torch_hw.runtime.arrays import Bools, Floats, Ints
 from torch_hw.runtime.errors import InputError
-from torch_hw.runtime.jit import jit
+from torch_hw.runtime.jit import inline, jit
+from torch_hw.runtime.simd import Vec, Width
 
 _PIVOT_ROWS, _FENCE_ROWS = 31, 255
 _TYPICAL_DEVIATIONS, _SPREADS = 30, 2  # a value is an outlier if it is past both of these
 _ROUNDINGS = 16  # epsilons within which values differ only by rounding
-_VALUES_A_CALL = 1 << 23
-_STORED, _MOVED, _SUM, _SQUARES, _EXPONENTS = range(5)
+_VALUES_A_CALL = 1 << 20
+_MOVED, _SUM, _SQUARES, _EXPONENTS, _LOW, _HIGH, _STORED = range(7)
+_STRIP, _ONE, _ROWS_A_STRIP = simd.width(simd.REGISTER_BYTES // 8), simd.width(1), 16
+Tally = tuple[Vec, Vec, Vec, Vec, Vec, Vec]  # the first six of those
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,21 +90,29 @@ def column_stats(X: Matrix, rows: Ints | None = None) -> ColumnStats:
     rows = np.arange(len(X)) if rows is None else rows
     pivot = _pivots(X, rows)
 
-    def measure(span: slice) -> tuple[Floats, Floats]:
-        sums, ends = np.zeros((5, X.width)), np.stack([pivot, pivot]).astype(X.values.dtype)
-        _measure(X.arrays, rows[span], pivot, sums, ends)
-        return sums, ends
+    def measure(span: slice) -> Floats:
+        sums = np.zeros((7, X.width + len(_STRIP)))
+        sums[_LOW:_STORED, : X.width] = pivot
+        if X.sparse:
+            _measure_sparse(X.arrays, rows[span], pivot, sums)
+        else:
+            _measure_dense(X.values, rows[span], pivot, sums)
+        return sums[:, : X.width]
 
     size = int(max(_VALUES_A_CALL, 64 * X.width) / (1 + X.row_size))
-    parts, ends = zip(*threads.run(measure, threads.spans(len(rows), size), len(rows) * X.row_size))
-    sums, low, high = sum(parts[1:], parts[0]), np.min(ends, 0)[0].astype(float), np.max(ends, 0)[1].astype(float)
+    sums, *others = threads.run(measure, threads.spans(len(rows), size), len(rows) * X.row_size)
+    for more in others:
+        ends = np.minimum(sums[_LOW], more[_LOW]), np.maximum(sums[_HIGH], more[_HIGH])
+        sums += more
+        sums[_LOW:_STORED] = ends
+    low, high = sums[_LOW:_STORED]
     if X.sparse:
         unstored = len(rows) - sums[_STORED]
         low, high = np.where(unstored, np.minimum(low, 0), low), np.where(unstored, np.maximum(high, 0), high)
         away = np.flatnonzero(pivot)
         distance = -pivot[away]
         with np.errstate(over="ignore", invalid="ignore"):
-            sums[1:, away] += unstored[away] * [distance**0, distance, distance**2, np.frexp(distance)[1] + 1022]
+            sums[:_LOW, away] += unstored[away] * [distance**0, distance, distance**2, np.frexp(distance)[1] + 1022]
     if not np.isfinite(sums[_SQUARES]).all():
         raise InputError("a feature has values past the limit of 1e150; rescale it")
     typical = np.exp2(sums[_EXPONENTS] / np.maximum(1, sums[_MOVED]) - 1022.5) * (sums[_MOVED] > 0)
@@ -109,26 +120,59 @@ def column_stats(X: Matrix, rows: Ints | None = None) -> ColumnStats:
     return ColumnStats(*moments)
 
 
+@inline
+def _tally(x: Vec, pivot: Vec, one: Vec, sums: Tally) -> Tally:
+    moved, total, squares, exponents, low, high = sums
+    distance = x - pivot
+    moved, exponents = moved + simd.where(distance != 0, one, 0), exponents + simd.exponent(simd.magnitude(distance))
+    return (
+        moved,
+        total + distance,
+        squares + distance * distance,
+        exponents,
+        simd.at_most(x, low),
+        simd.at_least(x, high),
+    )
+
+
+@inline
+def _load(sums: Floats, column: int, size: Width) -> Tally:
+    n = sums.shape[1]
+    a, b, c = simd.load(sums, column, size), simd.load(sums, n + column, size), simd.load(sums, 2 * n + column, size)
+    d, e = simd.load(sums, 3 * n + column, size), simd.load(sums, 4 * n + column, size)
+    return a, b, c, d, e, simd.load(sums, 5 * n + column, size)
+
+
+@inline
+def _store(sums: Floats, column: int, tally: Tally) -> None:
+    for at, vector in enumerate(tally):
+        simd.store(sums, at * sums.shape[1] + column, vector)
+
+
 @jit
-def _measure(X: Rows, rows: Ints, pivot: Floats, sums: Floats, ends: Floats) -> None:
-    stored, moved, total, squares, exponents, low, high = sums[0], sums[1], sums[2], sums[3], sums[4], ends[0], ends[1]
+def _measure_dense(values: Floats, rows: Ints, pivot: Floats, sums: Floats) -> None:
+    """A strip of columns stays in registers for a few rows."""
+    width, one = values.shape[1], simd.full(sums, 1, _STRIP)
+    for first in range(0, len(rows), _ROWS_A_STRIP):
+        for column in range(0, width, len(_STRIP)):
+            count = min(width - column, len(_STRIP))
+            tally, pivots = _load(sums, column, _STRIP), simd.load_first(pivot, column, count, _STRIP)
+            for row in rows[first : first + _ROWS_A_STRIP]:
+                x = simd.load_first(values, row * width + column, count, _STRIP)
+                tally = _tally(simd.cast(x, sums), pivots, one, tally)
+            _store(sums, column, tally)
+
+
+@jit
+def _measure_sparse(X: Rows, rows: Ints, pivot: Floats, sums: Floats) -> None:
+    one = simd.full(sums, 1, _ONE)
     for row in rows:
         start, stop = bounds(X, row)
-        for offset in range(stop - start):
-            column, x = entry(X, start, start + offset)
-            at = np.uintp(column)
-            distance = x - pivot[at]
-            moved[at] += distance != 0
-            total[at] += distance
-            squares[at] += distance * distance
-            exponents[at] += np.int32(simd.float_bits(abs(distance)) >> 52)
-        for offset in range(stop - start):  # a loop of its own, so that both vectorise
-            column, x = entry(X, start, start + offset)
-            at = np.uintp(column)
-            low[at] = x if x < low[at] else low[at]
-            high[at] = x if x > high[at] else high[at]
-            if X.indices is not None:
-                stored[at] += 1
+        for at in range(start, stop):
+            column, x = entry(X, start, at)
+            tally = _load(sums, column, _ONE)
+            _store(sums, column, _tally(simd.full(sums, x, _ONE), simd.load(pivot, column, _ONE), one, tally))
+            sums[_STORED, np.uintp(column)] += 1
 
 
 def whole_stats(data: Dataset) -> ColumnStats:

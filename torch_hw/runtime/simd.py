@@ -205,6 +205,18 @@ def float_bits(_: Any, number: Any) -> Any:
 
 
 @intrinsic
+def exponent(_: Any, vector: Any) -> Any:
+    """The exponent field of each float64, as a float64."""
+
+    def body(_: Any, builder: Any, x: Any) -> Any:
+        whole, short = (ir.VectorType(ir.IntType(bits), vector.count) for bits in (64, 32))
+        field = builder.lshr(builder.bitcast(x, whole), ir.Constant(whole, [52] * vector.count))
+        return builder.sitofp(builder.trunc(field, short), x.type)
+
+    return _emit(vector, (vector,), body)
+
+
+@intrinsic
 def any_set(_: Any, mask: Any) -> Any:
     whole = ir.IntType(mask.count)
     return _emit(types.boolean, (mask,), lambda _, b, x: b.icmp_unsigned("!=", b.bitcast(x, whole), whole(0)))
