@@ -147,13 +147,17 @@ class Matrix:
         _gather_runs(self.values, starts, indptr, values)
         return Matrix((len(starts), self.width), values, indices, indptr)
 
+    def column_counts(self) -> Ints:
+        """The values that a sparse matrix stores in each column."""
+        counts = np.zeros(self.width, np.int32)
+        _count_columns(self.indices, counts)
+        return counts
+
     def used_columns(self) -> np.ndarray:
         """The columns in which a sparse matrix stores anything."""
         if self.width > _WIDEST_LOOKUP:
             return np.unique(self.indices).astype(np.int64)
-        used = np.zeros(self.width, bool)
-        used[self.indices] = True
-        return np.flatnonzero(used)
+        return np.flatnonzero(self.column_counts() > 0)
 
     def select_columns(self, columns: np.ndarray, lookup: np.ndarray | None = None) -> "Matrix":
         """Only `columns`, which are sorted and distinct. `lookup` is their `column_lookup`, if that is at hand."""
@@ -185,8 +189,14 @@ def column_lookup(columns: np.ndarray, width: int) -> np.ndarray | None:
     if width > _WIDEST_LOOKUP:
         return None
     lookup = np.full(width, -1, np.int32)
-    lookup[columns] = np.arange(len(columns))
+    lookup[columns] = np.arange(len(columns), dtype=np.int32)
     return lookup
+
+
+@jit
+def _count_columns(indices: Ints, counts: Ints) -> None:
+    for column in indices:
+        counts[np.uintp(column)] += 1
 
 
 @jit
@@ -226,6 +236,8 @@ def _count_nonzeros(values: Floats) -> int:
 
 def sum_over(flat: Floats, measure: Callable[[Floats], float]) -> float:
     """Of pieces that stay in cache."""
+    if len(flat) <= _VALUES_A_PIECE:
+        return float(measure(flat))
     spans = threads.spans(len(flat), _VALUES_A_PIECE)
     return sum(threads.run(lambda span: float(measure(flat[span])), spans, len(flat) / 16))
 

@@ -15,7 +15,7 @@ def merge_private(X: Matrix) -> Matrix:
     """
     if not X.sparse or X.width < len(X) + _FEWEST_SAVED:
         return X
-    is_shared = np.bincount(X.indices, minlength=X.width) > 1
+    is_shared = X.column_counts() > 1
     if np.count_nonzero(~is_shared) < len(X) + _FEWEST_SAVED:
         return X
     private, shared = X.select_columns(np.flatnonzero(~is_shared)), X.select_columns(np.flatnonzero(is_shared))

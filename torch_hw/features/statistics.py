@@ -84,8 +84,8 @@ def _pivots(X: Matrix, rows: Ints) -> Floats:
 
 def column_stats(X: Matrix, rows: Ints | None = None) -> ColumnStats:
     if X.all_ones:
-        counts = np.bincount((X if rows is None else X.take(rows)).indices, minlength=X.width)
-        share = counts / len(X if rows is None else rows)
+        X = X if rows is None else X.take(rows)
+        share = X.column_counts() / len(X)
         return ColumnStats(0 * share, share, share, share, np.sign(share), np.floor(share), np.ceil(share))
     rows = np.arange(len(X)) if rows is None else rows
     pivot = _pivots(X, rows)

@@ -123,10 +123,10 @@ class Bayes(Learner[BayesSettings]):
     widest_kept = float("inf")  # smoothing counts empty columns too
 
     def fit(self, data: Dataset, settings: BayesSettings, backend: Backend, curve: bool) -> Tensors:
-        parts = column_kinds.terms(data, settings.kind)
-        counted = column_kinds.without_typos(data, settings.kind)
-        counts = _totals(data, settings, backend, lambda: counts_of(parts, counted, backend))
-        return self._tensors(parts, counts, data, settings, backend)
+        counts = _totals(
+            data, settings, backend, lambda: counts_of(*column_kinds.counted(data, settings.kind), backend)
+        )
+        return self._tensors(column_kinds.terms(data, settings.kind), counts, data, settings, backend)
 
     def carry_on(self, module: Fitted | None, data: Dataset, settings: BayesSettings, backend: Backend) -> Tensors:
         earlier = [module.terms(kind) for kind in module.kinds] if isinstance(module, Likelihoods) else []
@@ -172,19 +172,16 @@ class Bayes(Learner[BayesSettings]):
     def held_out_scores(
         self, data: Dataset, folds: Folds, candidates: Sequence[BayesSettings], backend: Backend, out: Tensor
     ) -> None:
-        parts = column_kinds.terms(data, candidates[0].kind)
-        likelihoods = _likelihoods(parts, candidates[0], data.X.width)
+        likelihoods = _likelihoods(column_kinds.terms(data, candidates[0].kind), candidates[0], data.X.width)
+        given, (parts, counted) = data, column_kinds.counted(data, candidates[0].kind)
         discrete = len(parts) == 1 and parts[0].kind != "gaussian"
-        given = data
-        if discrete and (narrow := column_kinds.in_use(data)[1]) is not data:
-            data, parts = narrow, [Terms(parts[0].kind, np.arange(narrow.X.width), narrow.X.width)]
+        data = counted if discrete else data
         # Of wide rows, a fold may hold out only a small share of the columns, and needs weights only for those.
         wide = data is not given and data.X.values.size < _VALUES_A_COLUMN * len(folds) * data.X.width
         unweighted = data.weights is None and candidates[0].class_weight is None
         if discrete and unweighted and len(folds) == len(folds.rows) == (folds.owners >= 0).sum():
             self._leave_one_out(parts[0], likelihoods[0], data, folds, candidates, backend, out)
             return
-        counted = data if discrete else column_kinds.without_typos(data, candidates[0].kind)
         fit_bytes = TABLES_AT_ONCE * table_bytes(parts, len(data.classes))
         fits, totals = backend.memory.count(fit_bytes, MAIN, _MOST_TABLE_BYTES), None
         for span in threads.spans(len(folds), 1 if wide else fits // len(candidates)):

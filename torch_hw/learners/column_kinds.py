@@ -53,6 +53,14 @@ def _terms(data: Dataset, kind: str) -> list[Terms]:
     return [part for part in parts if len(part.columns)]
 
 
+def counted(data: Dataset, kind: str) -> tuple[list[Terms], Dataset]:
+    """The terms and the rows that give the sums. Of wide rows, those of the columns in use serve as they are."""
+    parts, narrow = terms(data, kind), in_use(data)[1]
+    if narrow is data or len(parts) > 1 or parts[0].kind == "gaussian":
+        return parts, without_typos(data, kind)
+    return [Terms(parts[0].kind, np.arange(narrow.X.width), narrow.X.width)], narrow
+
+
 def widened(parts: list[Terms], X: Matrix) -> list[Terms]:
     """For counting further rows. The columns that only those use join the last part."""
     *parts, last = (Terms(part.kind, part.columns, X.width, part.centre) for part in parts)

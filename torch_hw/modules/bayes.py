@@ -1,6 +1,6 @@
 """Naive Bayes: each likelihood's log is linear in a few *terms* of a row."""
 
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -26,9 +26,12 @@ class Terms:
 
     def __init__(self, kind: str, columns: Ints, width: int, centre: Floats | None = None, rest: bool = False) -> None:
         self.kind, self.columns, self.centre, self.rest = kind, columns, centre, rest
-        self.has_all = len(columns) == width
-        self.lookup = None if self.has_all else column_lookup(columns, width)
+        self.width, self.has_all = width, len(columns) == width
         self.scaler = None if centre is None else Scaler(centre, np.ones(len(centre)))
+
+    @cached_property
+    def lookup(self) -> Ints | None:
+        return None if self.has_all else column_lookup(self.columns, self.width)
 
     def of(self, X: Matrix) -> list[Matrix]:
         if self.kind == "gaussian":

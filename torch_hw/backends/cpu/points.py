@@ -33,9 +33,7 @@ class IndexedPoints(Points):
         slots, lists = np.arange(X.width), (np.zeros(X.width + 1, np.int64), np.zeros(0, np.int32), norms[:0])
         if X.sparse:
             most_frequent = self.backend.memory.count(len(X) * X.values.itemsize, SIDE)
-            frequent = np.bincount(X.indices, minlength=X.width) >= max(
-                SPARSEST_DENSE * len(X), X.values.size / most_frequent
-            )
+            frequent = X.column_counts() >= max(SPARSEST_DENSE * len(X), X.values.size / most_frequent)
             rare = Matrix.from_scipy(X.keep_entries(~frequent[X.indices], X.indices, X.width).to_scipy().T.tocsr())
             slots = np.where(frequent, frequent.cumsum() - 1, -1)
             lists = (rare.indptr, rare.indices, factor * rare.values)
