@@ -12,6 +12,7 @@ from torch_hw.features.statistics import (
     column_stats,
     limited_stats,
     outlier_limits,
+    sparse_deviations,
     spread_rows,
     whole_stats,
 )
@@ -89,9 +90,7 @@ def scaled_deviations(data: Dataset, scaling: Scaling) -> tuple[Scaler | None, F
     """The scaler, and each column's standard deviation under it."""
     X = data.X
     if X.sparse and not X.all_ones and needs_none(data, scaling.mode):  # the full statistics would double a fit's time
-        shares, squares = np.full(len(X), 1 / len(X)), X.with_values(np.square(X.values, dtype=float))
-        mean, square = shares @ X.to_scipy(), shares @ squares.to_scipy()
-        return None, np.sqrt(np.maximum(0, square - mean**2))
+        return None, sparse_deviations(X)
     scaler, stats = learn_scaling(data, scaling)
     return scaler, np.sqrt(stats.variance) * (1 if scaler is None else scaler.factor)
 

@@ -91,13 +91,14 @@ def column_stats(X: Matrix, rows: Ints | None = None) -> ColumnStats:
     pivot = _pivots(X, rows)
 
     def measure(span: slice) -> Floats:
-        sums = np.zeros((7, X.width + len(_STRIP)))
+        # A sparse row meets columns in any order, so each column's sums then lie together.
+        sums = np.zeros((_STORED + 1, X.width + len(_STRIP)), order="F" if X.sparse else "C")
         sums[_LOW:_STORED, : X.width] = pivot
         if X.sparse:
-            _measure_sparse(X.arrays, rows[span], pivot, sums)
+            _measure_sparse(X.arrays, rows[span], pivot, sums.T)
         else:
             _measure_dense(X.values, rows[span], pivot, sums)
-        return sums[:, : X.width]
+        return np.ascontiguousarray(sums)[:, : X.width]
 
     size = int(max(_VALUES_A_CALL, 64 * X.width) / (1 + X.row_size))
     sums, *others = threads.run(measure, threads.spans(len(rows), size), len(rows) * X.row_size)
@@ -136,17 +137,16 @@ def _tally(x: Vec, pivot: Vec, one: Vec, sums: Tally) -> Tally:
 
 
 @inline
-def _load(sums: Floats, column: int, size: Width) -> Tally:
-    n = sums.shape[1]
-    a, b, c = simd.load(sums, column, size), simd.load(sums, n + column, size), simd.load(sums, 2 * n + column, size)
-    d, e = simd.load(sums, 3 * n + column, size), simd.load(sums, 4 * n + column, size)
-    return a, b, c, d, e, simd.load(sums, 5 * n + column, size)
+def _load(sums: Floats, at: int, step: int, size: Width) -> Tally:
+    a, b, c = simd.load(sums, at, size), simd.load(sums, at + step, size), simd.load(sums, at + 2 * step, size)
+    d, e = simd.load(sums, at + 3 * step, size), simd.load(sums, at + 4 * step, size)
+    return a, b, c, d, e, simd.load(sums, at + 5 * step, size)
 
 
 @inline
-def _store(sums: Floats, column: int, tally: Tally) -> None:
-    for at, vector in enumerate(tally):
-        simd.store(sums, at * sums.shape[1] + column, vector)
+def _store(sums: Floats, at: int, step: int, tally: Tally) -> None:
+    for number, vector in enumerate(tally):
+        simd.store(sums, at + number * step, vector)
 
 
 @jit
@@ -156,11 +156,11 @@ def _measure_dense(values: Floats, rows: Ints, pivot: Floats, sums: Floats) -> N
     for first in range(0, len(rows), _ROWS_A_STRIP):
         for column in range(0, width, len(_STRIP)):
             count = min(width - column, len(_STRIP))
-            tally, pivots = _load(sums, column, _STRIP), simd.load_first(pivot, column, count, _STRIP)
+            tally, pivots = _load(sums, column, sums.shape[1], _STRIP), simd.load_first(pivot, column, count, _STRIP)
             for row in rows[first : first + _ROWS_A_STRIP]:
                 x = simd.load_first(values, row * width + column, count, _STRIP)
                 tally = _tally(simd.cast(x, sums), pivots, one, tally)
-            _store(sums, column, tally)
+            _store(sums, column, sums.shape[1], tally)
 
 
 @jit
@@ -170,9 +170,23 @@ def _measure_sparse(X: Rows, rows: Ints, pivot: Floats, sums: Floats) -> None:
         start, stop = bounds(X, row)
         for at in range(start, stop):
             column, x = entry(X, start, at)
-            tally = _load(sums, column, _ONE)
-            _store(sums, column, _tally(simd.full(sums, x, _ONE), simd.load(pivot, column, _ONE), one, tally))
-            sums[_STORED, np.uintp(column)] += 1
+            first, pivots = column * sums.shape[1], simd.load(pivot, column, _ONE)
+            _store(sums, first, 1, _tally(simd.full(sums, x, _ONE), pivots, one, _load(sums, first, 1, _ONE)))
+            sums[np.uintp(column), _STORED] += 1
+
+
+def sparse_deviations(X: Matrix) -> Floats:
+    """Each column's standard deviation alone, for values that are not far from zero."""
+    sums = np.zeros((X.width, 2))
+    _add_powers(X.indices, X.values, sums)
+    return np.sqrt(np.maximum(0, sums[:, 1] / len(X) - (sums[:, 0] / len(X)) ** 2))
+
+
+@jit
+def _add_powers(columns: Ints, values: Floats, sums: Floats) -> None:
+    for column, x in zip(columns, values):
+        sums[np.uintp(column), 0] += x
+        sums[np.uintp(column), 1] += np.float64(x) * x
 
 
 def whole_stats(data: Dataset) -> ColumnStats:

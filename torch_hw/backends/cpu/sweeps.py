@@ -20,7 +20,8 @@ EIGHT = 8
 SPARE_ROWS = 32  # of a tile's vectors, past the features
 _AHEAD = 6  # rows between a prefetch and its use
 _CACHED_BYTES = 1 << 20
-_SHORT_ROW = 24  # values; adding a step of zero to so few costs less than a mispredicted branch
+# Values. Adding a step of zero to so few costs less than a mispredicted branch, but only where stores are wide.
+_SHORT_ROW = 24 if simd.REGISTER_BYTES == 64 else 0
 Labels = tuple[Ints, Ints, Values]  # each row's class, owner and weight
 Four = tuple[Vec, Vec, Vec, Vec]
 
