@@ -1,7 +1,9 @@
 import itertools
+import re
 import time
 
 import numpy as np
+import pandas as pd
 import pytest
 from samples import ESTIMATORS, blobs, plane
 
@@ -41,6 +43,19 @@ def test_without_a_budget_the_clock_plays_no_part(hurried, monkeypatch, caplog):
     assert "svm: dropped, as it was far behind" in caplog.text
     assert "kernel-svm: searched on" in caplog.text
     assert first.score(X, y) > 0.97
+
+
+def test_missing_cells_are_allowed_for_as_each_fold_then_has_its_own_gram_matrix(hurried, caplog):
+    X, y = rings(8000)
+
+    def rows_searched():
+        caplog.clear()
+        AutoClassifier(cv=5).fit(pd.DataFrame(X), y)
+        return int(re.search(r"perceptron: searched on ([\d,]+)", caplog.text)[1].replace(",", ""))
+
+    whole = rows_searched()
+    X[0, 0] = np.nan
+    assert rows_searched() < whole
 
 
 def test_a_budget_that_has_run_out_still_gives_a_model(caplog):

@@ -20,6 +20,7 @@ from torch_hw.backends.tensors import replay
 from torch_hw.data.dataset import Dataset
 from torch_hw.data.matrix import Matrix
 from torch_hw.learners import LEARNERS, training
+from torch_hw.learners.base import Size
 from torch_hw.runtime.memory import Budget
 
 COMPILE = """
@@ -123,7 +124,7 @@ def test_auto_takes_a_sound_gpu_only_for_a_large_job(shape, fault, device, monke
     data = Dataset(Matrix.dense(np.zeros(shape, np.float32)), np.arange(shape[0]) % 10, np.arange(10))
     svm = LEARNERS["svm"]
     candidates = [svm.resolve(svm.settings(C=1, rho0=0.1), data, {})] * 36
-    assert training.choose_device(svm, candidates, data, 10).type == device
+    assert training.choose_device(svm, candidates, data, Size.of(data, 10)).type == device
     assert ("failed a self-test: no cc" in caplog.text) == bool(fault)
 
 

@@ -79,6 +79,12 @@ class Matrix:
     def has_nan(self) -> bool:
         return bool(np.isnan(self.values.min(initial=0)))
 
+    @cached_property
+    def gaps(self) -> tuple[Ints, Ints]:
+        """The missing cells' places among the values, and their columns."""
+        places = np.flatnonzero(np.isnan(self.values))
+        return places, self.indices[places] if self.sparse else places % self.width
+
     @property
     def arrays(self) -> Rows:
         if not self.sparse:

@@ -25,11 +25,13 @@ class Size(NamedTuple):
     width: int
     row_size: float
     classes: int
-    folds: int
+    folds: int  # in a sweep
+    sweeps: int
 
     @classmethod
-    def of(cls, data: Dataset, folds: int = 1) -> "Size":
-        return cls(*data.X.shape, data.X.row_size, len(data.classes), folds)
+    def of(cls, data: Dataset, folds: int = 1, apart: bool = False) -> "Size":
+        """Folds train `apart` where each has rows of its own, as it fills missing cells or fits a pipeline."""
+        return cls(*data.X.shape, data.X.row_size, len(data.classes), *((1, folds) if apart else (folds, 1)))
 
 
 class Seconds(NamedTuple):
@@ -81,7 +83,11 @@ class Learner[S: Settings](ABC):
         """Of tied candidates, the least by this measure wins."""
 
     @abstractmethod
-    def seconds(self, candidates: Sequence[S], size: Size) -> Seconds: ...
+    def seconds(self, candidates: Sequence[S], size: Size) -> Seconds:
+        """Of one sweep."""
+
+    def total_seconds(self, candidates: Sequence[S], size: Size) -> Seconds:
+        return Seconds(*(size.sweeps * time for time in self.seconds(candidates, size)))
 
     def steps(self, data: Dataset, settings: S, backend: ReferenceBackend, output: int) -> Iterator[Any]:
         """The reference run of one output."""

@@ -26,13 +26,13 @@ _GPU_START_SECONDS, _GPU_JOB_SECONDS = 2.0, 0.2  # making a CUDA context and loa
 _THREADS_POWER = 0.6  # sixteen threads were measured to do the work of about five
 
 
-def choose_device(learner: Learner[Any], candidates: Sequence[Settings], data: Dataset, folds: int) -> torch.device:
+def choose_device(learner: Learner[Any], candidates: Sequence[Settings], data: Dataset, size: Size) -> torch.device:
     settings = candidates[0]
     if settings.device != "auto":
         return named_device(settings.device)
     if settings.backend not in ("auto", "triton"):
         return CPU
-    seconds = learner.seconds(candidates, Size.of(data, folds))
+    seconds = learner.total_seconds(candidates, size)
     start = _GPU_JOB_SECONDS if torch.cuda.is_initialized() else _GPU_START_SECONDS
     if seconds.cpu / threads.count() ** _THREADS_POWER < start + seconds.gpu or not torch.cuda.is_available():
         return CPU
@@ -47,7 +47,7 @@ def train(
 ) -> Model:
     data = prepared.data
     settings = learner.resolve(settings, data, {})
-    backend = backend_for(learner, settings, choose_device(learner, [settings], data, 1), progress)
+    backend = backend_for(learner, settings, choose_device(learner, [settings], data, Size.of(data)), progress)
     with exact_products(backend.device):
         tensors = learner.fit(data, settings, backend, curve) | prepared.input_tensors(backend)
     module = build_module(learner, settings, prepared.width, len(data.classes), tensors)

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch_hw.backends.base import Backend
 from torch_hw.data.dataset import Folds
 from torch_hw.data.labels import decide
-from torch_hw.learners.base import Learner
+from torch_hw.learners.base import Learner, Size
 from torch_hw.learners.model import Model, backend_for
 from torch_hw.learners.prepared import Prepared
 from torch_hw.learners.training import choose_device, train
@@ -100,7 +100,8 @@ def search(requests: Sequence[Request], task: Task, progress: Progress | None = 
         for array in task.data.X.values, task.rows, task.labels:
             digest.update(array.tobytes())
         team.agree(digest.digest())
-    device = choose_device(learner, settings, candidates[0].prepared.data, len(task.sizes))
+    data, apart = candidates[0].prepared.data, candidates[0].prepared.refitted is not None
+    device = choose_device(learner, settings, data, Size.of(data, len(task.sizes), apart))
     backend = backend_for(learner, settings[0], device, progress)
     candidate_bytes = len(task.rows) * task.data.outputs * backend.dtype.itemsize
     table_bytes = 8 * len(task.sizes) * len(candidates)

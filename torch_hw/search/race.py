@@ -81,13 +81,18 @@ class _Racer:
         return self.task if rows >= len(data) else self.task.among(stratified_sample(data, rows, self.seed, self.least))
 
     def seconds(self, entry: Entry, rows: int, refit: bool = False) -> float:
-        learner = entry.request.learner
-        size = Size.of(self.task.data, 1 if refit else len(self.task.sizes))._replace(rows=rows)
+        learner, data = entry.request.learner, self.task.data
+        size = Size.of(data, 1 if refit else len(self.task.sizes), data.has_missing)._replace(rows=rows)
         if rows > learner.most_rows:
             return inf
         if refit and entry.search:
             return entry.pace * learner.seconds([entry.search.winner.settings], size).cpu / min(1.5, self.workers)
-        return entry.pace * learner.seconds(entry.planned, size).cpu / self.workers
+        seconds = learner.total_seconds(entry.planned, size).cpu
+        if size.sweeps > 1 and self.deadline is None:  # what no sample would save is no reason to lose a learner
+            least = size._replace(rows=self.fewest)
+            shared = learner.seconds(entry.planned, least._replace(folds=size.sweeps))
+            seconds -= learner.total_seconds(entry.planned, least).cpu - shared.cpu
+        return entry.pace * seconds / self.workers
 
     def affordable(self, entries: Sequence[Entry], allowance: float, refit: bool = False) -> int:
         """The most rows on which they all finish in time."""
