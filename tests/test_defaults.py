@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 from samples import ESTIMATORS, accuracy, blobs, plane, quick
 
 from torch_hw import GridSearch, KernelPerceptron, LinearSVM
+from torch_hw.data.matrix import Matrix
+from torch_hw.features.filling import learn_fill
 
 every_learner = pytest.mark.parametrize("name", ESTIMATORS)
 
@@ -50,6 +52,25 @@ def test_awkward_columns(name, how, gaps):
     X = spoil(X, rng, how)
     X[5::100, 0] = np.nan if gaps else X[5::100, 0]
     assert accuracy(GridSearch(ESTIMATORS[name](), cv=3), pd.DataFrame(X) if gaps else X, y) > 0.9
+
+
+@given(st.integers(200, 2000), st.sampled_from([0.02, 0.5, 0.9]), st.booleans(), st.integers(0, 99))
+def test_the_fill_is_the_mean_of_the_training_rows_present_cells(rows, share, sparse, seed):
+    rng = np.random.default_rng(seed)
+    noise, coins = rng.normal(size=rows), rng.random((2, rows))
+    X = np.c_[noise, 1.7e9 + noise, noise + 1000 * (np.arange(rows) % 2), noise * (coins[0] < 0.3), coins[1] < 0.95]
+    X[rng.random(X.shape) < share] = np.nan
+    X[0], train = np.nan, np.flatnonzero(rng.random(rows) < 0.8)
+    expected = np.nanmean(X[train], 0)
+    matrix = Matrix.dense(X).to_sparse() if sparse else Matrix.dense(X)
+    np.testing.assert_allclose(learn_fill(matrix, train), [*expected[:4], 1], rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize("present", [10, 500])
+def test_a_typo_does_not_become_the_fill(present):
+    X = np.full((1000, 1), np.nan)
+    X[:present, 0] = [1e9, *np.linspace(40, 60, present - 1)]
+    assert 50 < learn_fill(Matrix.dense(X))[0] < 60 + 3000 / present
 
 
 def test_a_constant_column_with_no_scaling():

@@ -10,21 +10,31 @@ from torch_hw.features.statistics import ColumnStats, column_stats, limited_stat
 from torch_hw.runtime import threads
 from torch_hw.runtime.arrays import Floats, Ints
 
-_MEDIAN_CELLS, _CELLS_A_PIECE = 31, 1 << 22
+_QUANTILES, _CELLS_A_PIECE = 63, 1 << 22
 
 
 def typical_row(stats: ColumnStats) -> Floats:
     return np.where(stats.is_indicator, stats.mean.round(), stats.mean)
 
 
+def _quantiles(cells: Floats, fewest: int) -> Floats:
+    """Evenly spaced ones of each column's present cells, rounded toward the median. `fewest` is their least number."""
+    sample = np.sort(cells[spread_rows(np.arange(len(cells)), _QUANTILES * len(cells) // fewest)], 0)
+    shares = np.linspace(0, 1, _QUANTILES)[:, None]
+    places = shares * np.maximum(0, np.count_nonzero(sample == sample, 0) - 1)
+    places = np.where(shares < 0.5, np.ceil(places), places)
+    return np.nan_to_num(np.take_along_axis(sample, places.astype(int), 0))
+
+
 def _present_means(cells: Floats) -> Floats:
     """Of [rows, columns] cells. Those that are missing stand at the median meanwhile, where they are no outliers."""
-    missing, rows = np.isnan(cells), np.arange(len(cells))
+    missing = np.isnan(cells)
     present = np.maximum(1, len(cells) - np.einsum("ij->j", missing, dtype=np.int32))
-    sample = np.sort(cells[spread_rows(rows, _MEDIAN_CELLS * len(cells) // present.min())], 0)
-    median = np.nan_to_num(sample[np.count_nonzero(sample == sample, 0) // 2, np.arange(len(present))])
+    quantiles = _quantiles(cells, present.min())
+    median = quantiles[_QUANTILES // 2]
     stats = column_stats(X := Matrix.dense(np.where(missing, median, cells)))
-    stats = stats if (limits := outlier_limits(X, stats)) is None else limited_stats(X, stats, limits)
+    if (limits := outlier_limits(Matrix.dense(quantiles), stats)) is not None:
+        stats = limited_stats(X, stats, limits)
     mean = median + (stats.pivot - median + stats.offset) * len(cells) / present
     return np.where(stats.is_indicator, mean.round(), mean)
 
