@@ -6,7 +6,14 @@ import numpy as np
 
 from torch_hw.data.dataset import Dataset
 from torch_hw.data.matrix import Matrix
-from torch_hw.features.statistics import ColumnStats, column_stats, limited_stats, outlier_limits, spread_rows
+from torch_hw.features.statistics import (
+    FEWEST_FENCED,
+    ColumnStats,
+    column_stats,
+    limited_stats,
+    outlier_limits,
+    spread_rows,
+)
 from torch_hw.runtime import threads
 from torch_hw.runtime.arrays import Floats, Ints
 
@@ -18,11 +25,12 @@ def typical_row(stats: ColumnStats) -> Floats:
 
 
 def _quantiles(cells: Floats, fewest: int) -> Floats:
-    """Evenly spaced ones of each column's present cells, rounded toward the median. `fewest` is their least number."""
+    """Evenly spaced ones of each column's present cells, of which no column has under `fewest`."""
     sample = np.sort(cells[spread_rows(np.arange(len(cells)), _QUANTILES * len(cells) // fewest)], 0)
-    shares = np.linspace(0, 1, _QUANTILES)[:, None]
-    places = shares * np.maximum(0, np.count_nonzero(sample == sample, 0) - 1)
-    places = np.where(shares < 0.5, np.ceil(places), places)
+    shares, counts = np.linspace(0, 1, _QUANTILES)[:, None], np.count_nonzero(sample == sample, 0)
+    places = shares * np.maximum(0, counts - 1)
+    # Toward the median, so that a lone typo is no tail, if there are cells enough to tell.
+    places = np.where((shares < 0.5) == (counts >= FEWEST_FENCED), np.ceil(places), places)
     return np.nan_to_num(np.take_along_axis(sample, places.astype(int), 0))
 
 

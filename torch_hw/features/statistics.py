@@ -15,6 +15,7 @@ from torch_hw.runtime.jit import inline, jit
 from torch_hw.runtime.simd import Vec, Width
 
 _PIVOT_ROWS, _FENCE_ROWS = 31, 255
+FEWEST_FENCED = 8  # values, among which one can be told for an outlier
 _TYPICAL_DEVIATIONS, _SPREADS = 30, 2  # a value is an outlier if it is past both of these
 _ROUNDINGS = 16  # epsilons within which values differ only by rounding
 _VALUES_A_CALL = 1 << 20
@@ -201,7 +202,7 @@ def outlier_limits(X: Matrix, stats: ColumnStats, rows: Ints | None = None, leew
     reach = _TYPICAL_DEVIATIONS * stats.typical
     suspects = np.flatnonzero(np.maximum(stats.high - stats.pivot, stats.pivot - stats.low) > leeway * reach)
     rows = np.arange(len(X)) if rows is None else rows
-    if not len(suspects) or len(rows) < 8:
+    if not len(suspects) or len(rows) < FEWEST_FENCED:
         return None
     # The typical distance alone would take the far one of two tight clusters for outliers.
     sample = np.sort(X.take(spread_rows(rows, _FENCE_ROWS)).select_columns(suspects).to_dense().values, 0)
