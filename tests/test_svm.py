@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler, normalize
 
 from torch_hw import GridSearch, LinearSVM, load_model, save_libsvm
-from torch_hw.backends.cpu import primal
+from torch_hw.backends.cpu import tiling
 from torch_hw.backends.lanes import Lanes, Problem, Rule, Schedule
 from torch_hw.data.matrix import Matrix
 from torch_hw.features.private_columns import merge_private
@@ -64,8 +64,8 @@ def test_averages_pairs_and_scaling_by_fold(any_path, staged, pairs, epochs):
 @pytest.mark.parametrize("way", ["_ON_A_STAGE", "_IN_THE_LANES"])
 @pytest.mark.parametrize(("features", "classes"), [(3, 2), (8, 3), (21, 2)])
 def test_either_way_of_scaling_by_fold_is_the_four_lines(way, features, classes, monkeypatch):
-    best, wanted = primal._best_tiling, getattr(primal, way)
-    monkeypatch.setattr(primal, "_best_tiling", lambda shapes, *size: (shapes is not wanted, best(shapes, *size)[1]))
+    best, wanted = tiling._best_tiling, getattr(tiling, way)
+    monkeypatch.setattr(tiling, "_best_tiling", lambda shapes, *size: (shapes is not wanted, best(shapes, *size)[1]))
     X, y = blobs(50, features, classes)
     assert_lanes_match(X, y, False, PAIRS[-3:], 5, 3, {"device": "cpu"}, True, True, classes > 2, staged=True)
 

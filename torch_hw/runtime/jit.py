@@ -11,7 +11,7 @@ from numba.core import caching, config, event
 
 # Loops allocate nothing, so reference counting (_nrt) is off: it would cost two calls per array per helper.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
-_PACKAGES_WITH_HELPERS = ("runtime", "data", "trees", "backends/cpu")
+_PACKAGES_WITH_HELPERS = ("runtime", "data", "features", "trees", "backends/cpu")
 
 
 class _Compiler(event.Listener):

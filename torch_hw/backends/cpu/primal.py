@@ -1,8 +1,7 @@
-"""Linear lanes on the CPU: they are cut into tiles, and threads take tiles through the rows."""
+"""Linear lanes on the CPU: threads take their tiles through the rows."""
 
 from collections.abc import Iterator, Sequence
-from functools import lru_cache, partial
-from typing import NamedTuple
+from functools import partial
 
 import numpy as np
 from torch import Tensor
@@ -10,6 +9,7 @@ from torch import Tensor
 from torch_hw.backends.cpu import sweeps
 from torch_hw.backends.cpu.pairs import Pairs
 from torch_hw.backends.cpu.tile import BIAS, MOST_VISITS_A_CALL, TileSet, publish, update_of
+from torch_hw.backends.cpu.tiling import Shape, choose_tiling
 from torch_hw.backends.lanes import Problem, Schedule
 from torch_hw.runtime import simd, threads
 from torch_hw.runtime.arrays import Ints, aligned_zeros
@@ -17,70 +17,12 @@ from torch_hw.runtime.context import Runtime
 
 _NANOSECONDS_A_CALL = 1e8
 _STAGED_BYTES = 1 << 15
-_TILE_BYTES = 10 << 20  # a thread's share of the last cache
-
-
-class _Shape(NamedTuple):
-    sweep: str  # "across" lanes, "along" a row, or by "eights"
-    registers: int  # that the lanes fill; 0 for a lone lane
-    row_cost: float  # nanoseconds a row and a stored value, as measured in float32
-    value_cost: float
-    scaling: str = ""  # where folds scale the rows: on a "stage" that the tile shares, or in its "lanes"
-
-    def lanes(self, itemsize: int) -> int:
-        return max(1, self.registers * simd.REGISTER_BYTES // itemsize)
-
-    def cost(self, row_size: float) -> float:
-        return self.row_cost + self.value_cost * row_size
-
-
-_FOR_ANY_ROWS = tuple(_Shape("across", *costs) for costs in ((0, 9, 0.7), (1, 12, 0.9), (2, 14, 1.1), (4, 17, 2.0)))
-_FOR_DENSE_ROWS = (
-    *_FOR_ANY_ROWS,
-    _Shape("along", 0, 15, 0.09),
-    _Shape("eights", 1, 19, 0.42),
-    _Shape("eights", 2, 22, 0.66),
-)
-_ON_A_STAGE = tuple(_Shape(*s[:2], s.row_cost + 6, s.value_cost + 0.13, "stage") for s in _FOR_DENSE_ROWS)
-# Scaling in the lanes costs more a value, but one tile can then hold several folds.
-_IN_THE_LANES = tuple(_Shape(*s[:2], s.row_cost + 1, s.value_cost * 2, "lanes") for s in _FOR_ANY_ROWS)
-_WIDEST_IN_THE_LANES = 100
-
-
-@lru_cache
-def _best_tiling(
-    shapes: tuple[_Shape, ...], row_size: int, itemsize: int, widest: int, groups: int, lanes: int, workers: int
-) -> tuple[float, list[tuple[_Shape, int]]]:
-    """The quickest way to cover each group's lanes, and its time: tiles of one shape, and at most one for the rest."""
-    sized = [(shape, shape.lanes(itemsize), shape.cost(row_size)) for shape in shapes if shape.registers <= widest]
-    tilings, rounds, workers = [], -(-groups // workers), -(-workers // groups)
-    for shape, size, cost in sized:
-        whole, rest = divmod(lanes, size)
-        last_cost, last = min((time, other) for other, room, time in sized if room >= rest)
-        duration = max(-(-whole // workers) * cost, whole // workers * cost + last_cost * (rest > 0))
-        tilings.append((duration, whole, [(shape, whole), (last, int(rest > 0))]))
-    duration, _, tiling = min(tilings)
-    return rounds * duration, [(shape, count) for shape, count in tiling if count]
-
-
-def _tiling(problem: Problem, workers: int, runtime: Runtime) -> tuple[Ints, list[tuple[_Shape, int]]]:
-    """The groups of lanes that may share a tile, and the tiles of each."""
-    X, lanes = problem.X, problem.lanes
-    ways = [_ON_A_STAGE if problem.scalers else _FOR_ANY_ROWS if X.sparse else _FOR_DENSE_ROWS]
-    is_narrow = not X.sparse and X.width <= _WIDEST_IN_THE_LANES
-    if problem.scalers and is_narrow and all(scaler.shift.dtype == runtime.host_dtype for scaler in problem.scalers):
-        ways.append(_IN_THE_LANES)
-    widest = max(1, _TILE_BYTES // (X.width * simd.REGISTER_BYTES * (2 if lanes.rule.averaged else 1)))
-    size = int(X.width if problem.scalers else X.row_size), runtime.dtype.itemsize, widest
-    groupings = [lanes.groups(by_fold=shapes is _ON_A_STAGE) for shapes in ways]
-    found = [(groups, *_best_tiling(shapes, *size, *groups.shape, workers)) for shapes, groups in zip(ways, groupings)]
-    return min(found, key=lambda way: way[1])[::2]
 
 
 class _Sweep:
     """One problem's tiles of one shape."""
 
-    def __init__(self, problem: Problem, tiles: TileSet, shape: _Shape, weights: Tensor, intercept: float) -> None:
+    def __init__(self, problem: Problem, tiles: TileSet, shape: Shape, weights: Tensor, intercept: float) -> None:
         X, lanes, self.tiles, self.weights, self.intercept = problem.X, problem.lanes, tiles, weights.numpy(), intercept
         self.width, self.dtype, self.by_eights = X.width, self.weights.dtype, shape.sweep == "eights"
         self.scaling = problem.scaling if shape.scaling == "stage" else None
@@ -118,7 +60,7 @@ _Task = tuple[float, _Sweep, slice]  # the cost of a visit, and some of the swee
 
 def _sweeps(problem: Problem, weights: Tensor, schedule: Schedule, workers: int, runtime: Runtime) -> Iterator[_Sweep]:
     X, lanes, first = problem.X, problem.lanes, 0
-    (groups, tiling), table = _tiling(problem, workers, runtime), lanes.table(schedule.epochs)
+    (groups, tiling), table = choose_tiling(problem, workers, runtime), lanes.table(schedule.epochs)
     gain, intercept = 1, lanes.rule.intercept
     if problem.signed:  # such rows train as their indicators z, since x·x' = 4 z·z' + width - 4 * (indicators a row)
         gain, intercept = 4, (X.width + intercept) / 4 - X.row_size

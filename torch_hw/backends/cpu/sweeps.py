@@ -287,7 +287,7 @@ def run(
             for turn, row in enumerate(visits):
                 coming = int(visits[np.uintp(min(turn + _AHEAD, len(visits) - 1))])
                 start, stop = bounds(source, coming)
-                for line in range(start, stop + 7, 8):
+                for line in range(start, stop + 7, 8):  # a cache line holds eight values or more
                     prefetch(source.values, line)
                 prefetch(labels, coming)
                 prefetch(owners, coming)
