@@ -1,5 +1,7 @@
 """Data on which careless defaults would give a wrong model."""
 
+from unittest.mock import patch
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,6 +12,7 @@ from samples import ESTIMATORS, accuracy, blobs, plane, quick
 
 from torch_hw import GridSearch, KernelPerceptron, LinearSVM
 from torch_hw.data.matrix import Matrix
+from torch_hw.features import statistics
 from torch_hw.features.filling import learn_fill
 
 every_learner = pytest.mark.parametrize("name", ESTIMATORS)
@@ -52,6 +55,20 @@ def test_awkward_columns(name, how, gaps):
     X = spoil(X, rng, how)
     X[5::100, 0] = np.nan if gaps else X[5::100, 0]
     assert accuracy(GridSearch(ESTIMATORS[name](), cv=3), pd.DataFrame(X) if gaps else X, y) > 0.9
+
+
+@given(st.integers(2, 300), st.integers(1, 70), st.sampled_from([0.002, 0.3, 1]), st.booleans(), st.integers(0, 99))
+def test_column_statistics_are_numpys(rows, width, density, sparse, seed):
+    rng = np.random.default_rng(seed)
+    X = (rng.normal(3, 2, (rows, width)) * (rng.random((rows, width)) < density)).astype(["f4", "f8"][seed % 2])
+    some = rng.permutation(rows)[: 1 + rows * 2 // 3]
+    with patch.object(statistics, "_VALUES_A_CALL", 1):  # so that the rows are measured in several parts
+        stats = statistics.column_stats(Matrix.dense(X).to_sparse() if sparse else Matrix.dense(X), some)
+    X = X[some].astype(float)
+    found, expected = (stats.mean, stats.variance, stats.low, stats.high), (X.mean(0), X.var(0), X.min(0), X.max(0))
+    np.testing.assert_allclose(found, expected, atol=1e-9)
+    distances = np.ma.masked_equal(abs(X - stats.pivot), 0)
+    np.testing.assert_allclose(stats.typical, np.ma.exp(np.ma.log(distances).mean(0)).filled(0), rtol=0.42)
 
 
 @given(st.integers(200, 2000), st.sampled_from([0.02, 0.5, 0.9]), st.booleans(), st.integers(0, 99))

@@ -1,6 +1,6 @@
 """Statistics of columns that neither a large offset nor a mistyped value can spoil. Sparse rows stay sparse."""
 
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, fields, replace
 from functools import cached_property
 
 import numpy as np
@@ -88,6 +88,10 @@ def column_stats(X: Matrix, rows: Ints | None = None) -> ColumnStats:
         X = X if rows is None else X.take(rows)
         share = X.column_counts() / len(X)
         return ColumnStats(0 * share, share, share, share, np.sign(share), np.floor(share), np.ceil(share))
+    if 0 < X.values.size < X.width:  # then most columns are empty, and all their statistics are 0
+        used, table = X.used_columns(), np.zeros((len(fields(ColumnStats)), X.width))
+        table[:, used] = astuple(column_stats(X.select_columns(used), rows))
+        return ColumnStats(*table)
     rows = np.arange(len(X)) if rows is None else rows
     pivot = _pivots(X, rows)
 
@@ -117,7 +121,7 @@ def column_stats(X: Matrix, rows: Ints | None = None) -> ColumnStats:
             sums[:_LOW, away] += unstored[away] * [distance**0, distance, distance**2, np.frexp(distance)[1] + 1022]
     if not np.isfinite(sums[_SQUARES]).all():
         raise InputError("a feature has values past the limit of 1e150; rescale it")
-    typical = np.exp2(sums[_EXPONENTS] / np.maximum(1, sums[_MOVED]) - 1022.5) * (sums[_MOVED] > 0)
+    typical = np.exp2((sums[_EXPONENTS] - 1022.5 * sums[_MOVED]) / np.maximum(1, sums[_MOVED])) * (sums[_MOVED] > 0)
     moments = [pivot, *sums[_MOVED:_EXPONENTS] / len(rows), typical, low, high]
     return ColumnStats(*moments)
 
