@@ -20,8 +20,14 @@ from torch_hw.runtime.arrays import Floats, Ints
 _QUANTILES, _CELLS_A_PIECE = 63, 1 << 22
 
 
-def typical_row(stats: ColumnStats) -> Floats:
-    return np.where(stats.is_indicator, stats.mean.round(), stats.mean)
+def _typical(mean: Floats, stats: ColumnStats) -> Floats:
+    return np.where(stats.is_indicator, mean.round(), mean)
+
+
+def typical_row(stats: ColumnStats, fill: Floats | None = None) -> Floats:
+    """For every column. `stats` are of rows whose missing cells took the `fill`, which holds where it has a value."""
+    typical = _typical(stats.mean, stats)
+    return typical if fill is None else np.where(np.isnan(fill), typical, fill)
 
 
 def _quantiles(cells: Floats, fewest: int) -> Floats:
@@ -43,19 +49,15 @@ def _present_means(cells: Floats) -> Floats:
     stats = column_stats(X := Matrix.dense(np.where(missing, median, cells)))
     if (limits := outlier_limits(Matrix.dense(quantiles), stats)) is not None:
         stats = limited_stats(X, stats, limits)
-    mean = median + (stats.pivot - median + stats.offset) * len(cells) / present
-    return np.where(stats.is_indicator, mean.round(), mean)
+    return _typical(median + (stats.pivot - median + stats.offset) * len(cells) / present, stats)
 
 
 def learn_fill(X: Matrix, rows: Ints | None = None) -> Floats:
-    """From the `rows`, for the columns that have a missing cell in any row. Without `rows`, for every column."""
-    fill, columns = np.zeros(X.width, X.values.dtype), np.flatnonzero(np.bincount(X.gaps[1]))
+    """From the `rows`, for the columns that have a missing cell in any row. The others get NaN."""
+    fill, columns = np.full(X.width, np.nan, X.values.dtype), np.flatnonzero(np.bincount(X.gaps[1]))
     for span in threads.spans(len(columns), _CELLS_A_PIECE // len(X)):
         cells = X.select_columns(columns[span]).to_dense()
         fill[columns[span]] = _present_means((cells if rows is None else cells.take(rows)).values)
-    if rows is None:
-        others = np.setdiff1d(np.arange(X.width), columns, assume_unique=True)
-        fill[others] = typical_row(column_stats(apply_fill(X, fill)))[others]
     return fill
 
 

@@ -61,11 +61,16 @@ def scaled(X: Matrix, scaler: Scaler | None, dtype: DTypeLike) -> Matrix:
 
 
 @inline
+def scale_values(x: Vec, shift: Vec, factor: Vec, low: Vec, high: Vec) -> Vec:
+    return (simd.at_most(simd.at_least(x, low), high) - shift) * factor
+
+
+@inline
 def _store_scaled(x: Vec, table: Floats, column: int, out: Floats, size: Width) -> None:
     width = table.shape[1]
-    x = simd.at_least(simd.cast(x, table), simd.load(table, 2 * width + column, size))
-    x = simd.at_most(x, simd.load(table, 3 * width + column, size)) - simd.load(table, column, size)
-    simd.store(out, column, simd.cast(x * simd.load(table, width + column, size), out))
+    shift, factor = simd.load(table, column, size), simd.load(table, width + column, size)
+    low, high = simd.load(table, 2 * width + column, size), simd.load(table, 3 * width + column, size)
+    simd.store(out, column, simd.cast(scale_values(simd.cast(x, table), shift, factor, low, high), out))
 
 
 @inline

@@ -1,6 +1,6 @@
 """Statistics of columns that neither a large offset nor a mistyped value can spoil. Sparse rows stay sparse."""
 
-from dataclasses import astuple, dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -88,9 +88,11 @@ def column_stats(X: Matrix, rows: Ints | None = None) -> ColumnStats:
         X = X if rows is None else X.take(rows)
         share = X.column_counts() / len(X)
         return ColumnStats(0 * share, share, share, share, np.sign(share), np.floor(share), np.ceil(share))
-    if 0 < X.values.size < X.width:  # then most columns are empty, and all their statistics are 0
-        used, table = X.used_columns(), np.zeros((len(fields(ColumnStats)), X.width))
-        table[:, used] = astuple(column_stats(X.select_columns(used), rows))
+    if 0 < X.values.size < X.width:  # an empty column's statistics are all 0
+        used, names = X.used_columns(), ColumnStats.__dataclass_fields__
+        narrow, table = column_stats(X.select_columns(used), rows), np.zeros((len(names), X.width))
+        for row, name in zip(table, names):
+            row[used] = getattr(narrow, name)
         return ColumnStats(*table)
     rows = np.arange(len(X)) if rows is None else rows
     pivot = _pivots(X, rows)

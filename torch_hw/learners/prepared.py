@@ -31,7 +31,7 @@ class Prepared:
     schema: Schema
     width: int
     columns: Ints | None
-    fill: Floats | None
+    fill: Floats | None  # of the columns that had missing cells
     refitted: Callable[[Ints], Dataset] | None  # all the rows, under what only the given ones teach, if that differs
 
     @classmethod
@@ -59,7 +59,7 @@ class Prepared:
     def input_tensors(self, runtime: Runtime) -> Tensors:
         fill = self.fill
         # Later rows of a table may have missing cells, even if these have none.
-        if fill is None and self.schema.columns:
-            fill = typical_row(whole_stats(self.data)).astype(self.data.X.values.dtype)
+        if fill is not None or self.schema.columns:
+            fill = typical_row(whole_stats(self.data), fill).astype(self.data.X.values.dtype)
         arrays = {"input_columns": self.columns, "input_fill": fill}
         return {name: runtime.tensor(array) for name, array in arrays.items() if array is not None}

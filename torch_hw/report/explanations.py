@@ -8,8 +8,8 @@ import scipy.sparse as sp
 
 from torch_hw.data.labels import class_pairs, decide
 from torch_hw.data.matrix import Matrix
-from torch_hw.features.filling import apply_fill, learn_fill
-from torch_hw.features.statistics import spread_rows
+from torch_hw.features.filling import apply_fill, learn_fill, typical_row
+from torch_hw.features.statistics import column_stats, spread_rows
 from torch_hw.learners.model import Model
 from torch_hw.modules.bayes import Likelihoods
 from torch_hw.modules.kernel import Expansion
@@ -75,8 +75,10 @@ def _swapped(X: Matrix, columns: Columns, donors: Matrix, orders: Ints) -> Itera
 
 def _typical(model: Model, X: Matrix) -> Floats:
     """The training rows' means, with the commoner value of each indicator. Failing that, those of X."""
-    fill = model.module.input_fill
-    return learn_fill(X) if fill is None else model.module.widened(host(fill))
+    if model.module.input_fill is not None:
+        return model.module.widened(host(model.module.input_fill))
+    fill = learn_fill(X)
+    return typical_row(column_stats(apply_fill(X, fill)), fill).astype(fill.dtype)
 
 
 def _filled(model: Model, X: Matrix) -> Matrix:

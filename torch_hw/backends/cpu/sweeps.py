@@ -10,7 +10,7 @@ import numpy as np
 from torch_hw.backends.cpu.pairs import Pairs, choose_visits, sort_turns
 from torch_hw.backends.cpu.tile import FOLD, Tiles, Update, count_ticks, shared_fold, tile_at, visit
 from torch_hw.data.rows import Indices, Rows, Values, bounds, entry, prefetch, value_or_one
-from torch_hw.features.scaler import scale_row
+from torch_hw.features.scaler import scale_row, scale_values
 from torch_hw.runtime import simd
 from torch_hw.runtime.arrays import Floats, Ints, intp
 from torch_hw.runtime.jit import inline, jit
@@ -64,7 +64,7 @@ def _seen(X: Rows, start: int, at: int, tile: Tiles, lanes: Width) -> tuple[int,
     x, place = simd.full(tile.state, value, lanes), column * len(lanes)
     if X.indices is None and len(tile.scaling):
         shift, factor, low, high = _four(tile.scaling, 4 * column, lanes)
-        x = (simd.at_most(simd.at_least(x, low), high) - shift) * factor
+        x = scale_values(x, shift, factor, low, high)
     return place, x
 
 
